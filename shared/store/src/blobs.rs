@@ -5,6 +5,13 @@ use bytes::Bytes;
 
 use crate::Unavailable;
 
+/// A blob is written and may be read in one piece, so it must fit a function's memory.
+pub const BLOB_BYTES_MAX: usize = 512 * 1024 * 1024;
+/// S3's 1,024, less room for a prefix.
+pub const BLOB_NAME_BYTES_MAX: usize = 896;
+/// Some S3-compatible servers keep each segment as a file name.
+pub const BLOB_NAME_SEGMENT_BYTES_MAX: usize = 255;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BlobInfo {
     pub name: String,
@@ -12,6 +19,8 @@ pub struct BlobInfo {
 }
 
 /// Immutable objects. Callers never give one name two contents, so every operation is safe to repeat.
+///
+/// A name is segments joined by `/`. None is empty, `.` or `..`, or holds a control character.
 #[async_trait]
 pub trait Blobs: Send + Sync {
     /// Durable when it returns. After an error the blob may or may not exist.

@@ -15,7 +15,7 @@ pub struct MemoryTable(Mutex<BTreeMap<Key, Item>>);
 #[derive(Default)]
 pub struct MemoryBlobs(Mutex<BTreeMap<String, Bytes>>);
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
