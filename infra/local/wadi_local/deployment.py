@@ -1,0 +1,109 @@
+"""What template.yaml deploys: a table, a bucket, two functions, a schedule and fronts."""
+
+import re
+import subprocess
+import threading
+from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+from typing import Self
+
+from . import SetupError, install
+from .lambda_host import Function, FunctionSpec, serve_invoke_api
+from .process import Log, Process
+from .stand_ins import StandIns
+
+BROKER_FUNCTION = "wadi-broker"
+UPKEEP_FUNCTION = "wadi-upkeep"
+# The same as in template.yaml.
+BROKER_TIMEOUT_SECONDS = 25
+UPKEEP_TIMEOUT_SECONDS = 300
+
+PROCESSES_MIN = 3
+PROCESSES_MAX = 16
+UPKEEP_INTERVAL_MS_DEFAULT = 60_000
+FIXED_SETTINGS = ("WADI_STORAGE_ENGINE", "WADI_LISTENER_URL", "WADI_FUNCTION")
+
+
+@cache
+def _front_settings() -> frozenset[str]:
+    usage = subprocess.check_output([install.binary("wadi-lambda-front"), "--help"], text=True)
+    return frozenset(re.findall(r"\[env: (WADI_\w+)", usage))
+
+
+def _upkeep_interval_seconds(text: str) -> float:
+    if not text.isdecimal() or int(text) == 0:
+        raise SetupError(f"WADI_UPKEEP_INTERVAL_MS is {text!r}: give a positive number of milliseconds")
+    return min(int(text) / 1000, threading.TIMEOUT_MAX)
+
+
+class Deployment:
+    """Runs the functions over a table and a bucket called `name`, creating both if they are missing.
+
+    `settings` are WADI_* variables. A front gets those that its `--help` lists, and the functions get the rest.
+    """
+
+    def __init__(
+        self,
+        stand_ins: StandIns,
+        name: str,
+        settings: Mapping[str, str],
+        folder: Path,
+        log: Log,
+        processes: tuple[int, int] = (PROCESSES_MIN, PROCESSES_MAX),
+    ) -> None:
+        for fixed in FIXED_SETTINGS:
+            if fixed in settings:
+                raise SetupError(f"{fixed} is chosen by the local deployment: unset it")
+        rest = dict(settings)
+        interval = _upkeep_interval_seconds(rest.pop("WADI_UPKEEP_INTERVAL_MS", str(UPKEEP_INTERVAL_MS_DEFAULT)))
+        self.storage_engine = f"dynamodb://{name}?bucket={name}"
+        self._folder, self._log = folder, log
+        self._front_env = stand_ins.environment() | {key: rest.pop(key) for key in _front_settings() if key in rest}
+        env = stand_ins.environment() | rest | {"WADI_STORAGE_ENGINE": self.storage_engine}
+
+        init = Process("init", [install.binary("wadi"), "storage", "init"], env, folder, log)
+        if init.wait() != 0:
+            raise SetupError(f"`wadi storage init` failed:\n{init.output}")
+
+        with ExitStack() as stack:
+
+            def deploy(function_name: str, timeout: float, counts: tuple[int, int]) -> Function:
+                command = [install.binary(f"{function_name}-function")]
+                function = Function(FunctionSpec(function_name, command, env, folder, timeout, *counts), log)
+                stack.callback(function.close)
+                return function
+
+            self.broker_function = deploy(BROKER_FUNCTION, BROKER_TIMEOUT_SECONDS, processes)
+            self.upkeep_function = deploy(UPKEEP_FUNCTION, UPKEEP_TIMEOUT_SECONDS, (0, 2))
+            self.broker_function.wait_until_initialised()
+            self.lambda_url = stack.enter_context(serve_invoke_api([self.broker_function, self.upkeep_function])).url
+            closed = threading.Event()
+            stack.callback(closed.set)
+            threading.Thread(target=self._schedule_upkeep, args=(interval, closed), daemon=True).start()
+            self._stack = stack.pop_all()
+
+    def _schedule_upkeep(self, seconds: float, closed: threading.Event) -> None:
+        while not closed.wait(seconds):
+            outcome = self.upkeep_function.invoke(b'{"source":"aws.events","detail-type":"Scheduled Event"}')
+            if "x-amz-function-error" in outcome.headers and not closed.is_set():
+                self._log(f"[schedule] upkeep failed: {outcome.body.decode(errors='replace')}")
+
+    def start_front(self, port: int, lambda_url: str | None = None) -> tuple[Process, int]:
+        """A front that is listening, and its port. It stops with the deployment."""
+        command: list[str | Path] = [install.binary("wadi-lambda-front")]
+        command += ["--listener-url", f"tcp://127.0.0.1:{port}", "--function", BROKER_FUNCTION]
+        env = self._front_env | {"AWS_ENDPOINT_URL_LAMBDA": lambda_url or self.lambda_url}
+        front = self._stack.enter_context(Process("front", command, env, self._folder, self._log))
+        return front, front.wait_for_port()
+
+    def close(self) -> None:
+        """Lets the fronts drain, then stops the functions."""
+        self._stack.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,137 @@
+"""Installs pinned tools into `.cache/`, once, and builds Wadi."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from . import ROOT, SetupError
+
+MINIO = "minio-server=2025.01.20.14.49.07"
+DYNAMODB_LOCAL = "amplify-dynamodb-simulator@2.9.30"
+
+
+def cached(name: str, pins: str, fill: Callable[[Path], object]) -> Path:
+    """The folder that `fill` made for these pins. Concurrent callers wait for one installation."""
+    cache = (ROOT / ".cache").resolve()
+    folder = cache / f"{name}-{hashlib.sha256(pins.encode()).hexdigest()[:12]}"
+    complete = folder / ".complete"
+    if complete.exists():
+        return folder
+    cache.mkdir(exist_ok=True)
+    with (cache / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not complete.exists():
+            print(f"installing {name} into {folder}", file=sys.stderr, flush=True)
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            fill(folder)
+            complete.touch()
+    return folder
+
+
+def run(*command: str | Path, cwd: Path = ROOT, env: Mapping[str, str] | None = None) -> str:
+    """Runs one step of an installation at low priority, and returns its standard output."""
+    words = [str(word) for word in command]
+    done = subprocess.run(
+        ["nice", *words],
+        cwd=cwd,
+        env={**os.environ, **(env or {})},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if done.returncode != 0:
+        raise SetupError(f"`{' '.join(words)}` failed:\n{(done.stdout + done.stderr)[-4000:]}")
+    return done.stdout
+
+
+def require(program: str, cure: str) -> str:
+    """The path of a program that only the user can install."""
+    if path := shutil.which(program):
+        return path
+    raise SetupError(f"{program} is not on PATH: {cure}")
+
+
+def system_program(program: str, package: str) -> str:
+    """The path of a program from a Debian package, which is installed if we are root."""
+    if not shutil.which(program) and os.geteuid() == 0 and shutil.which("apt-get"):
+
+        def install(_: Path) -> None:
+            run("apt-get", "update")
+            apt = ["apt-get", "-o", "DPkg::Lock::Timeout=300", "install", "-y", "--no-install-recommends"]
+            run(*apt, package, env={"DEBIAN_FRONTEND": "noninteractive"})
+
+        # Only the lock is wanted: the package lands outside the cache and may be removed again.
+        shutil.rmtree(cached("apt", package, install), ignore_errors=True)
+    return require(program, f"install it, for example with `sudo apt-get install {package}`")
+
+
+def python_environment(name: str, requirements: Path) -> Path:
+    """The `bin` folder of a virtual environment that holds exactly these requirements."""
+
+    def install(folder: Path) -> None:
+        run(sys.executable, "-m", "venv", folder)
+        run(folder / "bin/pip", "install", "--no-deps", "--no-compile", "-r", requirements)
+
+    return cached(name, sys.version + requirements.read_text(), install) / "bin"
+
+
+def npm_package(name: str, pin: str) -> Path:
+    """The files of one npm package, without its dependencies and without running its scripts."""
+
+    def install(folder: Path) -> None:
+        archive = folder / run(system_program("npm", "npm"), "pack", "--silent", pin, cwd=folder).strip()
+        with tarfile.open(archive) as files:
+            files.extraction_filter = getattr(tarfile, "data_filter", None)
+            files.extractall(folder)
+        archive.unlink()
+
+    return cached(name, pin, install) / "package"
+
+
+def minio() -> Path:
+    def install(folder: Path) -> None:
+        conda = shutil.which("mamba") or shutil.which("conda")
+        conda = shutil.which("micromamba") or conda or require("micromamba", "install it, mamba or conda, to get MinIO")
+        run(conda, "create", "-y", "-p", folder / "env", "--override-channels", "-c", "conda-forge", MINIO)
+
+    return cached("minio", MINIO, install) / "env/bin/minio"
+
+
+def dynamodb_local() -> Path:
+    """The folder that holds DynamoDBLocal.jar."""
+    return npm_package("dynamodb-local", DYNAMODB_LOCAL) / "emulator"
+
+
+def java() -> list[str]:
+    """The command for a JVM tuned to start quickly."""
+    program = system_program("java", "default-jdk-headless")
+    return [program, "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"]
+
+
+def cargo(arguments: Sequence[str], env: Mapping[str, str] | None = None) -> None:
+    """Runs cargo in the workspace. Its output goes to standard error, which leaves ours for the `ready` line."""
+    command = [require("cargo", "install Rust with rustup"), *arguments]
+    if subprocess.call(command, cwd=ROOT, env={**os.environ, **(env or {})}, stdout=sys.stderr) != 0:
+        raise SetupError(f"`cargo {' '.join(arguments)}` failed")
+
+
+def build() -> None:
+    if os.environ.get("WADI_TEST_NO_BUILD") != "1":
+        cargo(["build", "--workspace", "--locked"])
+
+
+def binary(name: str) -> Path:
+    """One of Wadi's programs, from the dev build or from WADI_TEST_BIN_DIR."""
+    built = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "debug"
+    path = Path(os.environ.get("WADI_TEST_BIN_DIR", built)).absolute() / name
+    if not path.exists():
+        raise SetupError(f"{path} does not exist: run `cargo build --workspace`")
+    return path
