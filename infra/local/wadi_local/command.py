@@ -1,8 +1,10 @@
 """What the command-line scripts have in common."""
 
 import signal
+import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import NoReturn
 
 from . import SetupError
@@ -12,6 +14,21 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 def log_to_stderr(line: str) -> None:
     sys.stderr.write(line + "\n")
+
+
+def call(command: Sequence[str | Path], env: Mapping[str, str] | None = None) -> int:
+    """Runs a command and returns its status. If we are stopped, it is interrupted and gets time to clean up."""
+    try:
+        child = subprocess.Popen(command, env=env)
+    except OSError as error:
+        raise SetupError(f"cannot run {command[0]}: {error.strerror}") from error
+    with child:
+        try:
+            return child.wait()
+        except KeyboardInterrupt:
+            child.send_signal(signal.SIGINT)
+            child.wait()
+            raise
 
 
 def _interrupt(*_: object) -> NoReturn:

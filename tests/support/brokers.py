@@ -1,0 +1,148 @@
+"""A broker in each shape, behind one interface."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from support.proxy import Proxy, dynamodb_operation, invocation_kind, s3_operation
+from support.waiting import unique
+from wadi_local import ROOT, install
+from wadi_local.deployment import PROCESSES_MAX, Deployment
+from wadi_local.process import Log, Process, clean_environment, free_port
+from wadi_local.stand_ins import ACCESS_KEY, REGION, SECRET_KEY, StandIns
+
+SHAPES = ("embedded", "aws")
+
+
+def as_variables(settings: Mapping[str, object]) -> dict[str, str]:
+    """{"auto_create_topics": False} as {"WADI_AUTO_CREATE_TOPICS": "false"}."""
+    return {f"WADI_{name.upper()}": str(v).lower() if isinstance(v, bool) else str(v) for name, v in settings.items()}
+
+
+class Broker(ABC):
+    """`process` is the one that listens on `address`, which stays the same over restarts."""
+
+    shape: str
+    process: Process
+
+    def __init__(self, folder: Path, log: Log, settings: Mapping[str, object]) -> None:
+        self.folder, self.log, self.settings = folder, log, dict(settings)
+        self.port = free_port()
+        self.address = f"127.0.0.1:{self.port}"
+
+    @abstractmethod
+    def start(self) -> None: ...
+
+    def stop(self) -> int:
+        """SIGTERM. Returns the exit status."""
+        return self.process.stop()
+
+    def kill(self) -> None:
+        """`kill -9` of every Wadi process."""
+        self.process.kill()
+
+    def restart(self, **changed_settings: object) -> None:
+        """Kills the broker, then starts it over the same storage."""
+        self.kill()
+        self.settings |= changed_settings
+        self.start()
+
+    def close(self) -> None:
+        self.kill()
+
+
+class EmbeddedBroker(Broker):
+    """`wadi broker`, over the SQLite file `database` unless `storage_engine` is among the settings."""
+
+    shape = "embedded"
+
+    @property
+    def database(self) -> Path:
+        return self.folder / "wadi.db"
+
+    def start(self) -> None:
+        fixed = {"listener_url": f"tcp://{self.address}", "storage_engine": f"sqlite://{self.database}"}
+        env = clean_environment() | as_variables(fixed | self.settings)
+        self.process = Process("wadi", [install.binary("wadi"), "broker"], env, self.folder, self.log)
+        self.process.wait_for_port()
+
+
+class LocalUp(Broker):
+    """`infra/local/up` itself, with stand-ins of its own."""
+
+    shape = "aws"
+
+    def start(self, *arguments: str | Path) -> None:
+        command = [sys.executable, ROOT / "infra/local/up", "--port", str(self.port), *arguments]
+        env = clean_environment() | as_variables(self.settings)
+        env |= {"WADI_TEST_NO_BUILD": "1", "WADI_TEST_BIN_DIR": str(install.binary("wadi").parent)}
+        self.process = Process("up", command, env | {"TMPDIR": str(self.folder)}, self.folder, self.log)
+        self.process.wait_for_line(f"^ready {self.address}$", seconds=600)
+
+    def close(self) -> None:
+        self.stop()
+
+
+class AwsBroker(Broker):
+    """The parts of `infra/local/up`, over a table and a bucket (both called `name`) in shared stand-ins.
+
+    If `proxied`, the proxies `s3`, `dynamodb` and `invoke` see every call that the functions and fronts make.
+    `processes` fixes the number of function processes.
+    """
+
+    shape = "aws"
+    deployment: Deployment
+
+    def __init__(
+        self,
+        folder: Path,
+        log: Log,
+        settings: Mapping[str, object],
+        stand_ins: StandIns,
+        proxied: bool = False,
+        processes: int | None = None,
+    ) -> None:
+        super().__init__(folder, log, settings)
+        self.name = unique("wadi")
+        self._stand_ins, self._proxied = stand_ins, proxied
+        self._processes = (processes, processes) if processes else (2, PROCESSES_MAX)
+        self._running = ExitStack()
+
+    def start(self) -> None:
+        self._running.close()
+        enter, stand_ins = self._running.enter_context, self._stand_ins
+        if self._proxied:
+            self.s3 = enter(Proxy(stand_ins.s3_url, s3_operation))
+            self.dynamodb = enter(Proxy(stand_ins.dynamodb_url, dynamodb_operation))
+            stand_ins = replace(stand_ins, s3_url=self.s3.url, dynamodb_url=self.dynamodb.url)
+        settings = as_variables(self.settings)
+        self.deployment = enter(Deployment(stand_ins, self.name, settings, self.folder, self.log, self._processes))
+        if self._proxied:
+            self.invoke = enter(Proxy(self.deployment.lambda_url, invocation_kind))
+        self.process = self.start_front(self.port)
+
+    def start_front(self, port: int) -> Process:
+        """One more front over the same functions."""
+        front, _ = self.deployment.start_front(port, self.invoke.url if self._proxied else None)
+        self._running.callback(front.kill)
+        return front
+
+    def kill(self) -> None:
+        self._running.close()
+
+    def client(self, service: str):
+        """A boto3 client for "s3" or "dynamodb" that bypasses the proxies."""
+        import boto3
+        from botocore.config import Config
+
+        url = {"s3": self._stand_ins.s3_url, "dynamodb": self._stand_ins.dynamodb_url}[service]
+        session = boto3.Session(ACCESS_KEY, SECRET_KEY, region_name=REGION)
+        return session.client(service, endpoint_url=url, config=Config(proxies={}))
+
+    def objects(self) -> dict[str, int]:
+        """The size of each object in the bucket."""
+        pages = self.client("s3").get_paginator("list_objects_v2").paginate(Bucket=self.name)
+        return {item["Key"]: item["Size"] for page in pages for item in page.get("Contents", [])}
