@@ -7,6 +7,7 @@ mod error_code;
 mod error_response;
 mod header;
 pub mod messages;
+pub mod records;
 mod wire;
 
 pub use api::{ApiKey, Request, Response};
