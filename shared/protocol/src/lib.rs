@@ -8,6 +8,8 @@ mod error_response;
 mod header;
 pub mod messages;
 pub mod records;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 pub use api::{ApiKey, Request, Response};

@@ -122,6 +122,13 @@ macro_rules! structs {
                 )*]);
             }
         }
+
+        #[cfg(test)]
+        impl $crate::tests::Arbitrary for $name {
+            fn fill(&mut self, source: &mut $crate::tests::Source) {
+                source.fields(Self::FIELDS, &mut [$(&mut self.$field,)*]);
+            }
+        }
     )*};
     (@or [] $fallback:expr) => { $fallback };
     (@or [$given:expr] $fallback:expr) => { $given };
