@@ -15,6 +15,8 @@ use super::{Batch, BatchError, Budget, Compression, Rejection};
 
 const FIRST_VERSION_OF_MAGIC_2_ONLY: i16 = 3;
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
+/// Above this many records, a batch is decompressed once just to measure it.
+const MANY_RECORDS: i32 = 100_000;
 
 /// What the request and the topic's configuration demand of a batch.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -80,6 +82,9 @@ fn check_header(bytes: Bytes, size: usize, rules: &Rules) -> Result<Batch, Batch
 fn accept_batch(sent: Batch, rules: &Rules, budget: &mut Budget) -> Result<Batch, Rejection> {
     let mut validator = Validator::new(rules);
     let is_portable = budget.charge(|allowance| {
+        if sent.record_count() > MANY_RECORDS {
+            sent.payload().check_size(allowance)?;
+        }
         sent.walk(allowance, |record| {
             validator.see(&record, sent.is_log_append_time());
             Ok(())
@@ -103,6 +108,8 @@ fn accept_batch(sent: Batch, rules: &Rules, budget: &mut Budget) -> Result<Batch
 fn accept_message_set(sent: &MessageSet, rules: &Rules, budget: &mut Budget) -> Result<Batch, Rejection> {
     let mut validator = Validator::new(rules);
     budget.charge(|allowance| {
+        // A message set does not say how many records it holds.
+        sent.payload()?.check_size(allowance)?;
         sent.walk(allowance, |message| {
             validator.see(&message.record, message.log_append_time);
             Ok(())

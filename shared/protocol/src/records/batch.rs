@@ -186,9 +186,12 @@ impl Batch {
         Ok(reader.payload.is_portable())
     }
 
+    pub(super) fn payload(&self) -> Payload {
+        Payload::new(self.bytes.slice(HEADER_BYTES..), self.compression(), MAGIC)
+    }
+
     fn reader(&self) -> RecordReader {
-        let payload = Payload::new(self.bytes.slice(HEADER_BYTES..), self.compression(), MAGIC);
-        RecordReader { payload, records_left: self.record_count() }
+        RecordReader { payload: self.payload(), records_left: self.record_count() }
     }
 }
 

@@ -101,6 +101,16 @@ impl MessageSet {
         Ok(Self { bytes, compression })
     }
 
+    /// The messages that are not wrappers, end to end.
+    pub fn payload(&self) -> Result<Payload, BatchError> {
+        if self.compression == Compression::None {
+            return Ok(Payload::new(self.bytes.clone(), Compression::None, 0));
+        }
+        let wrapper = Message::parse(&self.bytes)?;
+        let value = wrapper.record.value.ok_or(BatchError::Invalid("a compressed message has a null value"))?;
+        Ok(Payload::new(self.bytes.slice_ref(value), self.compression, wrapper.magic))
+    }
+
     /// Shows `visit` every message that is not a wrapper.
     pub fn walk(
         &self,
@@ -108,12 +118,10 @@ impl MessageSet {
         mut visit: impl FnMut(Message<'_>) -> Result<(), BatchError>,
     ) -> Result<(), BatchError> {
         if self.compression == Compression::None {
-            return walk_payload(Payload::new(self.bytes.clone(), Compression::None, 0), allowance, visit);
+            return walk_payload(self.payload()?, allowance, visit);
         }
         let wrapper = Message::parse(&self.bytes)?;
-        let value = wrapper.record.value.ok_or(BatchError::Invalid("a compressed message has a null value"))?;
-        let payload = Payload::new(self.bytes.slice_ref(value), self.compression, wrapper.magic);
-        walk_payload(payload, allowance, |mut inner| {
+        walk_payload(self.payload()?, allowance, |mut inner| {
             if inner.magic != wrapper.magic {
                 return Err(BatchError::Invalid("a compressed message holds one of another magic"));
             }

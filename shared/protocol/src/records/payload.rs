@@ -51,6 +51,19 @@ impl Payload {
         Ok(self.ready.split_to(length))
     }
 
+    /// Decompresses to the end and keeps nothing, which finds a bomb of tiny records far sooner than parsing them.
+    /// Only a failure is charged, since the walk that follows a success pays for the same bytes.
+    pub fn check_size(self, allowance: &mut Allowance) -> Result<(), BatchError> {
+        let Some(mut decoder) = self.decoder else { return Ok(()) };
+        let before = allowance.clone();
+        let mut chunk = Vec::new();
+        while decoder.read_chunk(&mut chunk, allowance)? {
+            chunk.clear();
+        }
+        *allowance = before;
+        Ok(())
+    }
+
     /// Whether every client can decompress what has been read. Some stop after the first gzip member or frame, and
     /// Java's refuses LZ4 blocks that refer to earlier ones.
     pub fn is_portable(&self) -> bool {

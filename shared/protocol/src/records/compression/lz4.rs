@@ -126,16 +126,17 @@ impl Frame {
             require(input.try_get_u32_le()? == XxHash32::oneshot(0, &block), "a block's checksum is wrong")?;
         }
 
-        let start = out.len();
-        if word & STORED_BLOCK == 0 {
-            out.resize(start + self.block_bytes_max.min(length * EXPANSION_MAX), 0);
-            let size = lz4_flex::block::decompress_into_with_dict(&block, &mut out[start..], &self.window);
-            out.truncate(start + size.map_err(io::Error::other)?);
-        } else {
-            out.extend_from_slice(&block);
-        }
-        self.remember(&out[start..]);
+        let plain = if word & STORED_BLOCK == 0 { self.decompress(&block)?.into() } else { block };
+        self.remember(&plain);
+        out.extend_from_slice(&plain);
         Ok(true)
+    }
+
+    fn decompress(&self, block: &[u8]) -> io::Result<Vec<u8>> {
+        let mut plain = vec![0; self.block_bytes_max.min(block.len() * EXPANSION_MAX)];
+        let size = lz4_flex::block::decompress_into_with_dict(block, &mut plain, &self.window);
+        plain.truncate(size.map_err(io::Error::other)?);
+        Ok(plain)
     }
 
     fn remember(&mut self, plain: &[u8]) {

@@ -25,6 +25,25 @@ fn a_bomb_of_many_records_is_refused_in_every_codec_and_format() {
 }
 
 #[test]
+fn a_bomb_of_tiny_records_is_refused_before_any_is_parsed() {
+    // Parsing would stop at the first record, which is empty.
+    let bomb = compress(&vec![0; MIB], Compression::Zstd).repeat(1000);
+    let mut budget = Budget::default();
+    let mut offer = || accept(batch_around(&bomb, Compression::Zstd, 100_000_000).into(), &rules(), &mut budget);
+    assert_refused(offer(), TOO_LARGE, "for one batch");
+    assert_refused(offer(), TOO_LARGE, "for one batch");
+    assert_refused(offer(), TOO_LARGE, "for one request");
+}
+
+#[test]
+fn measuring_a_batch_of_many_records_is_not_charged() {
+    let records = vec![Record::default(); 100_001];
+    let mut budget = Budget::new(payload(&build(&records, Compression::None)).len());
+    let batch = build(&records, Compression::Zstd);
+    assert_eq!(accept(batch.bytes().clone(), &rules(), &mut budget), Ok(batch));
+}
+
+#[test]
 fn a_bomb_of_one_record_is_refused_by_its_length_alone() {
     let mut start = Vec::new();
     scan::put_varint(&mut start, i32::MAX.into());
