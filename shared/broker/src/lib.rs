@@ -1,1 +1,24 @@
+//! Kafka's rules, as stateless handlers over the two storage ports.
+//!
+//! Any call may run late, twice, beside any other, or die at any await. So a handler chains single-item conditional
+//! writes, and it is safe to stop after any of them. `docs/architecture.md` has the design.
 
+mod api;
+mod broker;
+mod cache;
+mod cluster;
+mod context;
+mod error;
+mod parts;
+mod settings;
+mod sources;
+mod storage;
+#[cfg(test)]
+mod testing;
+mod upkeep;
+
+pub use broker::Broker;
+pub use error::Error;
+pub use settings::Settings;
+pub use sources::{Clock, Entropy};
+pub use upkeep::UpkeepProgress;

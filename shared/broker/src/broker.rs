@@ -1,0 +1,97 @@
+//! The entry to the handlers: a call in, a reply out.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use wadi_envelope::{Answers, Call, CallBody, Done, Failure, Poll, Reply, ReplyBody};
+use wadi_store::Store;
+
+use crate::cache::Cache;
+use crate::context::{Context, DEFAULT_TENANT, Process};
+use crate::error::{Error, Result};
+use crate::sources::System;
+use crate::storage::ItemKey;
+use crate::{Clock, Entropy, Settings, UpkeepProgress, api, cluster, parts, upkeep};
+
+const OPEN_TIMEOUT_MS: i64 = 10_000;
+
+/// Holds no state that matters: any number of brokers may share one store.
+pub struct Broker {
+    pub(crate) process: Process,
+}
+
+impl Broker {
+    /// Checks that the store answers, and that it belongs to the cluster that `settings` name.
+    pub async fn open(store: Store, settings: Settings) -> Result<Self> {
+        Self::open_with(store, settings, Arc::new(System), Arc::new(System)).await
+    }
+
+    pub async fn open_with(
+        store: Store,
+        settings: Settings,
+        clock: Arc<dyn Clock>,
+        entropy: Arc<dyn Entropy>,
+    ) -> Result<Self> {
+        let process = Process { store, settings, clock, entropy, cache: Cache::default() };
+        cluster::id(&Context::new(&process, DEFAULT_TENANT, process.clock.now_ms() + OPEN_TIMEOUT_MS)).await?;
+        Ok(Self { process })
+    }
+
+    /// Every write is finished, or given up, by the time this returns.
+    pub async fn handle(&self, call: Call) -> Reply {
+        let kind = call.kind();
+        let mut cx = Context::new(&self.process, DEFAULT_TENANT, call.deadline_ms);
+        cx.front_id = call.front_id;
+        if call.reply_bytes_max > 0 {
+            cx.reply_bytes_max = usize::try_from(call.reply_bytes_max).unwrap_or(usize::MAX);
+        }
+        let body = serve_within_limit(&cx, call).await.unwrap_or_else(|failure| {
+            tracing::warn!(kind, %failure, "a call failed");
+            ReplyBody::Failure(Failure { message: failure.to_string(), changed_nothing: !cx.may_have_written() })
+        });
+        Reply { body: Some(body), changed: cx.into_changed() }
+    }
+
+    /// Does due work for about `budget`; the last job may take up to 30 s more. Safe to run twice at once, or to drop.
+    pub async fn upkeep(&self, budget: Duration) -> Result<UpkeepProgress> {
+        upkeep::run_slice(&self.process, i64::try_from(budget.as_millis()).unwrap_or(i64::MAX)).await
+    }
+}
+
+async fn serve_within_limit(cx: &Context<'_>, call: Call) -> Result<ReplyBody> {
+    let body = match call.body {
+        Some(CallBody::Assemble(assemble)) => parts::assemble(cx, assemble).await?.body,
+        body => body,
+    };
+    match serve(cx, body).await? {
+        // The front chose this size, and storing it again would get nowhere.
+        chunk @ ReplyBody::Chunk(_) => Ok(chunk),
+        body if body.encoded_len() <= cx.reply_bytes_max => Ok(body),
+        body => parts::store_reply(cx, &body.into()).await.map(ReplyBody::Stored),
+    }
+}
+
+async fn serve(cx: &Context<'_>, body: Option<CallBody>) -> Result<ReplyBody> {
+    cx.check_deadline()?;
+    let done = |()| ReplyBody::Done(Done {});
+    let answers = |answers| ReplyBody::Answers(Answers { answers });
+    match body {
+        Some(CallBody::Ping(_)) => cluster::id(cx).await.map(drop).map(done),
+        Some(CallBody::Request(request)) => Ok(answers(vec![api::answer(cx, &request).await?])),
+        Some(CallBody::Poll(watched)) => poll(cx, watched).await.map(done),
+        Some(CallBody::Part(part)) => parts::store_part(cx, part).await.map(done),
+        Some(CallBody::ReadReply(range)) => parts::read_reply(cx, range).await.map(ReplyBody::Chunk),
+        _ => Err(Error::Unreadable("the front made a call that this release does not know: upgrade it".to_owned())),
+    }
+}
+
+async fn poll(cx: &Context<'_>, poll: Poll) -> Result<()> {
+    let (keys, seen): (Vec<ItemKey>, Vec<u64>) =
+        poll.watches.iter().filter_map(|watch| Some((ItemKey::of_watch(watch)?, watch.version))).unzip();
+    for ((key, seen), current) in keys.iter().zip(seen).zip(cx.storage().versions(&keys).await?) {
+        if key.watch(current).version != seen {
+            cx.announce(key, current);
+        }
+    }
+    Ok(())
+}

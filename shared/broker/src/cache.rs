@@ -1,0 +1,49 @@
+//! What a warm process remembers. Only things that never change belong here, so nothing is ever stale.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use bytes::Bytes;
+
+/// The cache holds two generations of this size.
+const GENERATION_BYTES_MAX: usize = 8 * 1024 * 1024;
+const ENTRY_OVERHEAD_BYTES: usize = 128;
+
+#[derive(Default)]
+pub struct Cache(Mutex<Generations>);
+
+#[derive(Default)]
+struct Generations {
+    young: HashMap<String, Bytes>,
+    young_bytes: usize,
+    old: HashMap<String, Bytes>,
+}
+
+impl Generations {
+    fn insert(&mut self, key: String, value: Bytes) {
+        if self.young_bytes > GENERATION_BYTES_MAX {
+            self.old = std::mem::take(&mut self.young);
+            self.young_bytes = 0;
+        }
+        self.young_bytes += key.len() + value.len() + ENTRY_OVERHEAD_BYTES;
+        self.young.insert(key, value);
+    }
+}
+
+impl Cache {
+    pub fn get(&self, key: &str) -> Option<Bytes> {
+        let mut generations = self.lock();
+        if let Some((key, value)) = generations.old.remove_entry(key) {
+            generations.insert(key, value);
+        }
+        generations.young.get(key).cloned()
+    }
+
+    pub fn insert(&self, key: String, value: Bytes) {
+        self.lock().insert(key, value);
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Generations> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,45 @@
+//! What clients are told of the cluster: one broker, which leads everything and never changes.
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use wadi_protocol::ErrorCode;
+
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::storage::{Change, ItemKey};
+
+pub const BROKER_ID: i32 = 1;
+/// No leader ever changes and no log is ever truncated, so one epoch is true for ever.
+pub const LEADER_EPOCH: i32 = 0;
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Identity {
+    #[prost(string, tag = "1")]
+    cluster_id: String,
+}
+
+/// The tenant's cluster id, which is fixed on first use.
+pub async fn id(cx: &Context<'_>) -> Result<String> {
+    let key = ItemKey::new("cluster", "identity");
+    let wanted = cx.settings().cluster_id.as_ref();
+    let stored = match cx.storage().get_immutable::<Identity>(&key).await? {
+        Some(identity) => identity.cluster_id,
+        None => {
+            let fresh = wanted.cloned().unwrap_or_else(|| URL_SAFE_NO_PAD.encode(cx.random_uuid()));
+            let first_wins = |stored: Option<Identity>| match stored {
+                Some(identity) => Ok((Change::Keep, identity.cluster_id)),
+                None => Ok((Change::Put(Identity { cluster_id: fresh.clone() }), fresh.clone())),
+            };
+            cx.storage().update(&key, first_wins).await?
+        }
+    };
+    match wanted {
+        Some(wanted) if *wanted != stored => Err(Error::kafka(
+            ErrorCode::INCONSISTENT_CLUSTER_ID,
+            format!(
+                "the storage belongs to cluster {stored:?}, not {wanted:?}: leave out --cluster-id, or use other storage"
+            ),
+        )),
+        _ => Ok(stored),
+    }
+}

@@ -1,0 +1,138 @@
+//! All that a handler may touch while it serves one call.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use uuid::Uuid;
+use wadi_envelope::{TimedId, Watch};
+use wadi_store::{Store, Version};
+
+use crate::cache::Cache;
+use crate::error::{Error, Result};
+use crate::storage::{ItemKey, Storage};
+use crate::{Clock, Entropy, Settings};
+
+/// Without authentication everything belongs to this tenant.
+pub const DEFAULT_TENANT: &str = "default";
+/// No tenant can have this name.
+const GLOBAL_SCOPE: &str = "_global";
+const BACK_OFF_MS_MAX: u64 = 256;
+
+/// What outlives a call.
+pub struct Process {
+    pub store: Store,
+    pub settings: Settings,
+    pub clock: Arc<dyn Clock>,
+    pub entropy: Arc<dyn Entropy>,
+    pub cache: Cache,
+}
+
+pub struct Context<'a> {
+    process: &'a Process,
+    tenant: &'a str,
+    deadline_ms: i64,
+    /// The front that is calling; zero in upkeep.
+    pub front_id: u64,
+    /// What a reply should fit in, to travel in one piece.
+    pub reply_bytes_max: usize,
+    wrote: AtomicBool,
+    changed: Mutex<BTreeMap<String, u64>>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(process: &'a Process, tenant: &'a str, deadline_ms: i64) -> Self {
+        Self {
+            process,
+            tenant,
+            deadline_ms,
+            front_id: 0,
+            reply_bytes_max: usize::MAX,
+            wrote: AtomicBool::new(false),
+            changed: Mutex::default(),
+        }
+    }
+
+    /// This tenant's items and blobs.
+    pub fn storage(&self) -> Storage<'_> {
+        Storage::new(self, self.process, self.tenant)
+    }
+
+    /// The lists of fronts and of due work, which are all that tenants share.
+    pub fn global_lists(&self) -> Storage<'_> {
+        Storage::new(self, self.process, GLOBAL_SCOPE)
+    }
+
+    pub fn tenant(&self) -> &str {
+        self.tenant
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.process.settings
+    }
+
+    pub fn now_ms(&self) -> i64 {
+        self.process.clock.now_ms()
+    }
+
+    pub fn time_left_ms(&self) -> i64 {
+        self.deadline_ms.saturating_sub(self.now_ms())
+    }
+
+    pub fn check_deadline(&self) -> Result<()> {
+        match self.time_left_ms() {
+            1.. => Ok(()),
+            left => Err(Error::Unavailable(format!(
+                "the call's deadline passed {} ms ago: storage is slow, or the front's clock is behind",
+                left.unsigned_abs()
+            ))),
+        }
+    }
+
+    pub fn random(&self) -> u64 {
+        self.process.entropy.next_u64()
+    }
+
+    pub fn random_uuid(&self) -> Uuid {
+        let bits = u128::from(self.random()) << 64 | u128::from(self.random());
+        uuid::Builder::from_random_bytes(bits.to_be_bytes()).into_uuid()
+    }
+
+    pub fn timed_id(&self) -> TimedId {
+        TimedId { time_ms: self.now_ms(), nonce: self.random() }
+    }
+
+    /// Call before each try of a read-decide-write loop, counting from 0. It spreads out rivals and ends the loop at
+    /// the deadline.
+    pub async fn pace(&self, attempt: u32) -> Result<()> {
+        if attempt > 1 {
+            let ceiling_ms = (1 << attempt.min(16)).min(BACK_OFF_MS_MAX);
+            self.sleep_ms(1 + self.random() % ceiling_ms).await;
+        }
+        self.check_deadline()
+    }
+
+    pub async fn sleep_ms(&self, ms: u64) {
+        self.process.clock.sleep(Duration::from_millis(ms)).await;
+    }
+
+    /// Tells the front of a write, so that it wakes the requests that watch this item. `None` for a deletion.
+    pub fn announce(&self, key: &ItemKey, version: Option<Version>) {
+        let Watch { key, version } = key.watch(version);
+        self.changed.lock().unwrap_or_else(PoisonError::into_inner).insert(key, version);
+    }
+
+    pub fn into_changed(self) -> Vec<Watch> {
+        let changed = self.changed.into_inner().unwrap_or_else(PoisonError::into_inner);
+        changed.into_iter().map(|(key, version)| Watch { key, version }).collect()
+    }
+
+    pub fn note_write(&self) {
+        self.wrote.store(true, Ordering::Relaxed);
+    }
+
+    pub fn may_have_written(&self) -> bool {
+        self.wrote.load(Ordering::Relaxed)
+    }
+}

@@ -1,0 +1,19 @@
+/// What an operator may choose. Start from `Settings::default()`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Settings {
+    /// Stored on first use, and random if not given. Another id than the stored one is refused.
+    pub cluster_id: Option<String>,
+    /// For a topic that is created without a partition count.
+    pub default_partitions: i32,
+    pub auto_create_topics: bool,
+    /// How old a flush must be before upkeep merges it. A flush that takes longer than this to commit may fail, so
+    /// it has to cover the front's retries and the difference between any two clocks.
+    pub upkeep_settle_ms: i64,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { cluster_id: None, default_partitions: 1, auto_create_topics: true, upkeep_settle_ms: 120_000 }
+    }
+}

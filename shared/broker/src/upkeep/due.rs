@@ -1,0 +1,67 @@
+//! The list of work that must happen even if no client comes, in order of time.
+//!
+//! A job means "look at this thing, and do what it needs". So it may be listed twice, run twice or find nothing to do,
+//! and the way to be safe from a crash is to list it before the write that makes it necessary.
+
+use crate::context::Context;
+use crate::error::Result;
+use crate::storage::{ItemKey, key_number, key_text};
+
+pub const DUE_PARTITION: &str = "due";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+pub enum JobKind {
+    /// Merges what the tenant's partitions have gained, and collects its uploads. No subject.
+    Sweep = 0,
+    /// Applies retention and compaction. The subject is a topic id and a partition number, as `ID/NUMBER`.
+    Partition = 1,
+    /// Applies a topic's changed configuration to its partitions. The subject is its id.
+    Topic = 2,
+    /// Finishes deleting a topic, and erases its data. The subject is its id.
+    PurgeTopic = 3,
+    /// Expires a group's offsets, and erases what it no longer needs. The subject is its id.
+    Group = 4,
+    /// Finishes, aborts or forgets a transaction. The subject is the transactional id.
+    Transaction = 5,
+    /// Forgets a front whose lease has lapsed. The subject is its id.
+    Front = 6,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Job {
+    #[prost(string, tag = "1")]
+    pub tenant: String,
+    #[prost(enumeration = "JobKind", tag = "2")]
+    pub kind: i32,
+    #[prost(string, tag = "3")]
+    pub subject: String,
+}
+
+impl Job {
+    pub fn key(&self, at_ms: i64) -> ItemKey {
+        let subject = if self.subject.is_empty() { String::new() } else { key_text(&self.subject) };
+        ItemKey::new(DUE_PARTITION, format!("{}/{}/{}/{subject}", key_number(at_ms), self.tenant, self.kind))
+    }
+}
+
+fn job(cx: &Context<'_>, kind: JobKind, subject: &str) -> Job {
+    Job { tenant: cx.tenant().to_owned(), kind: kind.into(), subject: subject.to_owned() }
+}
+
+/// The same job at the same time is listed once.
+pub async fn schedule(cx: &Context<'_>, kind: JobKind, subject: &str, at_ms: i64) -> Result<()> {
+    let job = job(cx, kind, subject);
+    cx.global_lists().overwrite(&job.key(at_ms), &job).await
+}
+
+/// For a hot path: lists a job for when what is written now has settled. All calls within one settling period name
+/// the same time, so a warm process writes once per period.
+pub async fn schedule_when_settled(cx: &Context<'_>, kind: JobKind, subject: &str) -> Result<()> {
+    let period_ms = cx.settings().upkeep_settle_ms.max(1);
+    let job = job(cx, kind, subject);
+    cx.global_lists().put_immutable(&job.key((cx.now_ms() / period_ms + 2) * period_ms), &job).await
+}
+
+pub async fn schedule_sweep(cx: &Context<'_>) -> Result<()> {
+    schedule_when_settled(cx, JobKind::Sweep, "").await
+}

@@ -1,0 +1,53 @@
+//! Works through the due list, a bounded slice at a time.
+
+pub mod due;
+
+use due::{DUE_PARTITION, Job, JobKind};
+
+use crate::context::{Context, DEFAULT_TENANT, Process};
+use crate::error::{Error, Result};
+use crate::storage::{ItemKey, Loaded, key_number};
+
+const JOBS_PER_SLICE_MAX: usize = 100;
+/// A job that fails goes to the back, so that it can't starve the others.
+const FAILED_JOB_DELAY_MS: i64 = 30_000;
+/// How long a job may overrun the slice before its writes are refused.
+const OVERRUN_MS_MAX: i64 = 30_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UpkeepProgress {
+    /// Nothing more is due now.
+    Idle,
+    /// Call again.
+    MoreDue,
+}
+
+pub async fn run_slice(process: &Process, budget_ms: i64) -> Result<UpkeepProgress> {
+    let stop_ms = process.clock.now_ms().saturating_add(budget_ms);
+    let deadline_ms = stop_ms.saturating_add(OVERRUN_MS_MAX);
+    let cx = Context::new(process, DEFAULT_TENANT, deadline_ms);
+    let before = key_number(cx.now_ms() + 1);
+    let jobs = cx.global_lists().scan::<Job>(DUE_PARTITION, None, Some(&before), JOBS_PER_SLICE_MAX).await?;
+    let progress = if jobs.is_empty() { UpkeepProgress::Idle } else { UpkeepProgress::MoreDue };
+    for (sort, Loaded { value: job, version }) in jobs {
+        let again_at_ms = run(&Context::new(process, &job.tenant, deadline_ms), &job).await.unwrap_or_else(|failure| {
+            tracing::warn!(?job, %failure, "an upkeep job failed, and will be tried again");
+            Some(cx.now_ms() + FAILED_JOB_DELAY_MS)
+        });
+        if let Some(at_ms) = again_at_ms {
+            cx.global_lists().overwrite(&job.key(at_ms.max(cx.now_ms())), &job).await?;
+        }
+        cx.global_lists().remove(&ItemKey::new(DUE_PARTITION, sort), version).await?;
+        if cx.now_ms() >= stop_ms {
+            break;
+        }
+    }
+    Ok(progress)
+}
+
+/// Does a few seconds of the job at most, and says when it is next due, if ever.
+async fn run(_cx: &Context<'_>, job: &Job) -> Result<Option<i64>> {
+    match JobKind::try_from(job.kind) {
+        _ => Err(Error::Unreadable(format!("this release does not know jobs of kind {}: upgrade Wadi", job.kind))),
+    }
+}
