@@ -15,6 +15,7 @@ mod sources;
 mod storage;
 #[cfg(test)]
 mod testing;
+mod topics;
 mod upkeep;
 
 pub use broker::Broker;

@@ -1,0 +1,75 @@
+//! Creating a topic takes two writes, however many partitions it has.
+
+use uuid::Uuid;
+use wadi_protocol::ErrorCode;
+
+use super::items::{self, IdItem, NameItem};
+use super::{Topic, TopicConfig, names};
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::storage::Saved;
+
+pub enum Creation {
+    Created(Topic),
+    Exists(Topic),
+}
+
+/// Creates the topic, unless it exists. The caller has checked the partition count.
+pub async fn create(cx: &Context<'_>, name: &str, partitions: i32, config: &TopicConfig) -> Result<Creation> {
+    names::check(name)?;
+    let mut attempt = 0;
+    loop {
+        cx.pace(attempt).await?;
+        if let Some(holder) = holder_of(cx, name).await? {
+            return holder.into_topic().map(Creation::Exists);
+        }
+        let topic = Topic { name: name.to_owned(), id: fresh_id(cx), partitions, config: config.clone() };
+        if claim(cx, &topic).await? {
+            return Ok(Creation::Created(topic));
+        }
+        attempt += 1;
+    }
+}
+
+async fn holder_of(cx: &Context<'_>, name: &str) -> Result<Option<NameItem>> {
+    match cx.storage().get::<NameItem>(&items::name_key(name)).await?.map(|item| item.value) {
+        Some(holder) if holder.name != name => Err(Error::kafka(
+            ErrorCode::INVALID_TOPIC_EXCEPTION,
+            format!("Topic '{name}' collides with existing topic: {}", holder.name),
+        )),
+        holder => Ok(holder),
+    }
+}
+
+/// False if a rival took the name first.
+async fn claim(cx: &Context<'_>, topic: &Topic) -> Result<bool> {
+    let (id_key, name_key) = (items::id_key(topic.id), items::name_key(&topic.name));
+    let by_id = IdItem { name: topic.name.clone(), deleted_partitions: None };
+    // On a condition, so that a late copy of this write can't replace the tombstone.
+    let Some(id_version) = cx.storage().save(&id_key, &by_id, None).await? else { return Ok(false) };
+    let by_name = NameItem {
+        name: topic.name.clone(),
+        id: topic.id.as_bytes().to_vec(),
+        partitions: topic.partitions,
+        configs: topic.config.overrides.clone(),
+        ..NameItem::default()
+    };
+    match cx.storage().try_save(&name_key, &by_name, None).await? {
+        Saved::Applied(_) => Ok(true),
+        Saved::Overtaken => {
+            Ok(cx.storage().get::<NameItem>(&name_key).await?.is_some_and(|item| item.value.has_id(topic.id)))
+        }
+        Saved::Conflict => cx.storage().remove(&id_key, id_version).await.map(|_| false),
+    }
+}
+
+/// Tools show an id in URL-safe base64, and would take a leading '-' for an option.
+fn fresh_id(cx: &Context<'_>) -> Uuid {
+    const DASH: u8 = 62;
+    loop {
+        let id = cx.random_uuid();
+        if id.as_bytes()[0] >> 2 != DASH {
+            return id;
+        }
+    }
+}

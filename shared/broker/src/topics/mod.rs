@@ -1,0 +1,99 @@
+//! Which topics exist, how many partitions each has, and how each is configured.
+
+pub mod config;
+mod creation;
+mod items;
+pub mod names;
+#[cfg(test)]
+pub mod testing;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use uuid::Uuid;
+
+pub use config::TopicConfig;
+pub use creation::{Creation, create};
+use items::{NAMES_PARTITION, NameItem};
+
+use crate::context::Context;
+use crate::error::Result;
+use crate::storage::{ItemKey, concurrently};
+
+const SCAN_PAGE_ITEMS: usize = 1000;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Topic {
+    pub name: String,
+    pub id: Uuid,
+    pub partitions: i32,
+    pub config: TopicConfig,
+}
+
+impl Topic {
+    pub fn has_partition(&self, index: i32) -> bool {
+        (0..self.partitions).contains(&index)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TopicRef<'a> {
+    Name(&'a str),
+    Id(Uuid),
+}
+
+/// One answer for each reference, read afresh. `None` also for an invalid name, and for a topic that is being deleted.
+pub async fn find(cx: &Context<'_>, wanted: &[TopicRef<'_>]) -> Result<Vec<Option<Topic>>> {
+    let names_by_id = names_of_ids(cx, wanted).await?;
+    let key_of = |topic: &TopicRef<'_>| match topic {
+        TopicRef::Name(name) => names::check(name).is_ok().then(|| items::name_key(name)),
+        TopicRef::Id(id) => names_by_id.get(id).map(|name| items::name_key(name)),
+    };
+    let keys: Vec<Option<ItemKey>> = wanted.iter().map(key_of).collect();
+    let distinct: Vec<ItemKey> = keys.iter().flatten().cloned().collect::<BTreeSet<_>>().into_iter().collect();
+    let mut found = BTreeMap::new();
+    for (key, item) in distinct.iter().zip(cx.storage().get_many::<NameItem>(&distinct).await?) {
+        if let Some(item) = item.filter(|item| !item.value.deleting) {
+            found.insert(key, item.value.into_topic()?);
+        }
+    }
+    // The item under a key may be that of a colliding name, or of a later topic with the same name.
+    let answer = |(wanted, key): (&TopicRef<'_>, &Option<ItemKey>)| {
+        let topic = found.get(key.as_ref()?)?;
+        [TopicRef::Name(&topic.name), TopicRef::Id(topic.id)].contains(wanted).then(|| topic.clone())
+    };
+    Ok(wanted.iter().zip(&keys).map(answer).collect())
+}
+
+/// [`find`], by name.
+pub async fn find_named<'a>(
+    cx: &Context<'_>,
+    names: impl IntoIterator<Item = &'a String>,
+) -> Result<Vec<Option<Topic>>> {
+    let wanted: Vec<TopicRef<'_>> = names.into_iter().map(|name| TopicRef::Name(name)).collect();
+    find(cx, &wanted).await
+}
+
+/// Every topic, in order of name.
+pub async fn list(cx: &Context<'_>) -> Result<Vec<Topic>> {
+    let mut topics = Vec::new();
+    let mut after = None;
+    loop {
+        let page = cx.storage().scan::<NameItem>(NAMES_PARTITION, after.as_deref(), None, SCAN_PAGE_ITEMS).await?;
+        after = page.get(SCAN_PAGE_ITEMS - 1).map(|(sort, _)| sort.clone());
+        for (_, item) in page.into_iter().filter(|(_, item)| !item.value.deleting) {
+            topics.push(item.value.into_topic()?);
+        }
+        if after.is_none() {
+            topics.sort_by(|left, right| left.name.cmp(&right.name));
+            return Ok(topics);
+        }
+    }
+}
+
+async fn names_of_ids(cx: &Context<'_>, wanted: &[TopicRef<'_>]) -> Result<BTreeMap<Uuid, String>> {
+    let id_of = |topic: &TopicRef<'_>| if let TopicRef::Id(id) = topic { Some(*id) } else { None };
+    let ids: BTreeSet<Uuid> = wanted.iter().filter_map(id_of).collect();
+    let names = concurrently(ids.iter().map(|id| items::name_of(cx, *id)).collect()).await;
+    let names = names.into_iter().collect::<Result<Vec<_>>>()?;
+    Ok(ids.into_iter().zip(names).filter_map(|(id, name)| Some((id, name?))).collect())
+}
