@@ -1,6 +1,7 @@
 //! The two ports that all storage goes through. An engine implements them and knows nothing of Kafka.
 
 mod blobs;
+pub mod contract;
 mod error;
 mod limits;
 mod memory;
