@@ -78,6 +78,7 @@ async fn serve(cx: &Context<'_>, body: Option<CallBody>) -> Result<ReplyBody> {
     match body {
         Some(CallBody::Ping(_)) => cluster::id(cx).await.map(drop).map(done),
         Some(CallBody::Request(request)) => Ok(answers(vec![api::answer(cx, &request).await?])),
+        Some(CallBody::Flush(flush)) => Box::pin(api::produce::handle(cx, &flush)).await.map(ReplyBody::Flushed),
         Some(CallBody::Poll(watched)) => poll(cx, watched).await.map(done),
         Some(CallBody::Part(part)) => parts::store_part(cx, part).await.map(done),
         Some(CallBody::ReadReply(range)) => parts::read_reply(cx, range).await.map(ReplyBody::Chunk),

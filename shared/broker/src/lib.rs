@@ -9,6 +9,7 @@ mod cache;
 mod cluster;
 mod context;
 mod error;
+mod log;
 mod parts;
 mod settings;
 mod sources;

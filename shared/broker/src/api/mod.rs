@@ -3,7 +3,11 @@
 //! An `Error::Kafka` from a handler fails the whole request with that code. Any other error goes back to the front,
 //! which knows each API's retriable code.
 
+mod fetch;
 mod find_coordinator;
+mod list_offsets;
+mod partitions;
+pub mod produce;
 
 use wadi_envelope::{Answer, AnswerBody, KafkaRequest, NotYet};
 use wadi_protocol::{ApiKey, ErrorCode, Request, Response};
@@ -66,6 +70,8 @@ async fn dispatch(cx: &Context<'_>, caller: Caller<'_>, request: &Request) -> Re
         };
     }
     match request {
+        Request::Fetch(request) => Box::pin(fetch::handle(cx, caller, request)).await,
+        Request::ListOffsets(request) => respond!(list_offsets, request),
         Request::FindCoordinator(request) => respond!(find_coordinator, request),
         _ => Err(Error::kafka(ErrorCode::INVALID_REQUEST, "This request belongs in another kind of call.")),
     }

@@ -1,0 +1,211 @@
+//! Produce 0-13, as a flush: check the batches, upload them as one object, and commit each partition's share.
+
+use std::collections::BTreeMap;
+
+use futures::FutureExt;
+use futures::future::join;
+use uuid::Uuid;
+use wadi_envelope::{
+    BatchOutcome, FLUSH_BATCHES_PER_PARTITION_MAX, Flush, FlushPartition, Flushed, PartitionOutcome, PartitionState,
+    RecordError,
+};
+use wadi_protocol::ErrorCode;
+use wadi_protocol::records::{self, Batch, Budget, Rules};
+
+use super::partitions::locate;
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::log::{self, Append, Appended, Candidate, Stored, Upload};
+use crate::parts;
+use crate::storage::{concurrently, format};
+use crate::topics::{self, Topic, TopicConfig, TopicRef};
+
+/// Up to here, a partition's share of a flush costs less in the table than a PUT does.
+const INLINE_BYTES_MAX: usize = 4 * 1024;
+/// Only batches that grow when they are recompressed can get a flush this far.
+const CHECKED_BYTES_MAX: usize = 128 * 1024 * 1024;
+const OBJECT_HEADER: [u8; 1] = [format::FORMAT];
+
+pub async fn handle(cx: &Context<'_>, flush: &Flush) -> Result<Flushed> {
+    let names: Vec<TopicRef<'_>> = flush.partitions.iter().map(topic_ref).collect();
+    let topics = topics::find(cx, &names).await?;
+    let mut intake = Intake::new(cx, flush);
+    let mut appends: Vec<Result<Append>> = Vec::with_capacity(topics.len());
+    for (slot, (share, topic)) in (0..).zip(flush.partitions.iter().zip(&topics)) {
+        cx.check_deadline()?;
+        appends.push(intake.take(slot, share, topic.as_ref()));
+    }
+
+    let Intake { object, attempt, record_errors, .. } = intake;
+    let upload = async {
+        if object.len() == OBJECT_HEADER.len() {
+            return Ok(());
+        }
+        parts::upload(cx, &Upload::blob_name(flush.id, attempt), object.into()).await.map_err(|failure| match failure {
+            // Whatever became of the upload or of its place on the due list, no record was committed.
+            Error::Unknown(cause) => Error::Unavailable(cause),
+            failure => failure,
+        })
+    };
+    let uploaded = upload.boxed().shared();
+    let commits = async {
+        admit(cx, flush, &mut appends).await;
+        concurrently(appends.iter().map(|append| commit(cx, append, uploaded.clone())).collect()).await
+    };
+    let (_, appended) = join(uploaded.clone(), commits).await;
+
+    let outcome = |(slot, (share, appended)): (u32, (&FlushPartition, _))| {
+        let mut outcome = partition_outcome(share, appended);
+        for (position, batch) in outcome.batches.iter_mut().enumerate() {
+            batch.record_errors = record_errors.get(&(slot, position)).cloned().unwrap_or_default();
+        }
+        outcome
+    };
+    Ok(Flushed { partitions: (0..).zip(flush.partitions.iter().zip(appended)).map(outcome).collect() })
+}
+
+fn topic_ref(share: &FlushPartition) -> TopicRef<'_> {
+    Uuid::from_slice(&share.topic_id).map_or(TopicRef::Name(&share.topic), TopicRef::Id)
+}
+
+/// Checks a flush's batches, and lays out its object.
+struct Intake<'a> {
+    flush: &'a Flush,
+    now_ms: i64,
+    /// One for each produce request.
+    budgets: Vec<Budget>,
+    checked_bytes: usize,
+    attempt: u32,
+    object: Vec<u8>,
+    /// By slot and position.
+    record_errors: BTreeMap<(u32, usize), Vec<RecordError>>,
+}
+
+impl<'a> Intake<'a> {
+    fn new(cx: &Context<'_>, flush: &'a Flush) -> Self {
+        Self {
+            flush,
+            now_ms: cx.now_ms(),
+            budgets: flush.producers.iter().map(|_| Budget::default()).collect(),
+            checked_bytes: 0,
+            attempt: cx.random() as u32,
+            object: OBJECT_HEADER.to_vec(),
+            record_errors: BTreeMap::new(),
+        }
+    }
+
+    fn take(&mut self, slot: u32, share: &FlushPartition, topic: Option<&Topic>) -> Result<Append> {
+        let partition = locate(topic_ref(share), topic, share.partition)?;
+        let Some(topic) = topic.filter(|_| share.batches.len() <= FLUSH_BATCHES_PER_PARTITION_MAX) else {
+            return Err(Error::Unavailable("the front put too many batches for one partition in a flush".to_owned()));
+        };
+        let checked: Vec<_> = (0..share.batches.len()).map(|at| self.check(slot, share, at, &topic.config)).collect();
+        let size: usize = checked.iter().flatten().map(Batch::size).sum();
+        let is_inline = topic.config.inline && size <= INLINE_BYTES_MAX;
+        let mut candidate = |batch: Batch| {
+            let upload = (!is_inline).then(|| {
+                let start = self.object.len() as u64;
+                self.object.extend_from_slice(batch.bytes());
+                Upload { attempt: self.attempt, start }
+            });
+            Candidate { batch, upload, transaction: None }
+        };
+        let batches = checked.into_iter().map(|batch| batch.map(&mut candidate)).collect();
+        Ok(Append { partition, flush: self.flush.id, slot, after: share.after, batches })
+    }
+
+    fn check(&mut self, slot: u32, share: &FlushPartition, position: usize, config: &TopicConfig) -> Result<Batch> {
+        let sent = &share.batches[position];
+        let request = sent.producer as usize;
+        let Some((producer, budget)) = self.flush.producers.get(request).zip(self.budgets.get_mut(request)) else {
+            return Err(Error::kafka(ErrorCode::UNKNOWN_SERVER_ERROR, "The front sent a batch without its request."));
+        };
+        if self.checked_bytes > CHECKED_BYTES_MAX {
+            return Err(Error::kafka(ErrorCode::NOT_ENOUGH_REPLICAS, "Too much was written at once; send it again."));
+        }
+        let rules = Rules {
+            produce_version: producer.version as i16,
+            now_ms: self.now_ms,
+            batch_bytes_max: config.max_message_bytes,
+            requires_key: config.compacts,
+            log_append_time: config.log_append_time,
+            timestamp_before_max_ms: config.timestamp_before_max_ms,
+            timestamp_after_max_ms: config.timestamp_after_max_ms,
+            compression: config.compression,
+            compression_level: config.compression_level,
+        };
+        let batch = records::accept(sent.records.clone(), &rules, budget).map_err(|rejection| {
+            let errors = rejection.record_errors.into_iter().map(|(index, message)| RecordError { index, message });
+            self.record_errors.insert((slot, position), errors.collect());
+            Error::Kafka(rejection.code, rejection.message)
+        })?;
+        if batch.is_transactional() && producer.transactional_id.is_none() {
+            let message = "The batch is transactional, and the request has no transactional id.";
+            return Err(Error::kafka(ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED, message));
+        }
+        self.checked_bytes += batch.size();
+        Ok(batch)
+    }
+}
+
+/// Fills in `Candidate::transaction` for every transactional batch.
+async fn admit(_cx: &Context<'_>, _flush: &Flush, appends: &mut [Result<Append>]) {
+    let candidates = appends.iter_mut().flatten().flat_map(|append| append.batches.iter_mut().flatten());
+    for candidate in candidates.filter(|candidate| candidate.batch.is_transactional()) {
+        let refusal = Error::kafka(ErrorCode::INVALID_TXN_STATE, "The producer has no transaction open.");
+        candidate.transaction = Some((String::new(), Err(refusal)));
+    }
+}
+
+async fn commit(
+    cx: &Context<'_>,
+    append: &Result<Append>,
+    uploaded: impl Future<Output = Result<()>> + Clone,
+) -> Result<Appended> {
+    log::append(cx, append.as_ref().map_err(Error::clone)?, uploaded).await
+}
+
+fn partition_outcome(share: &FlushPartition, appended: Result<Appended>) -> PartitionOutcome {
+    let unsettled = |state: PartitionState, message: &str| PartitionOutcome {
+        state: state.into(),
+        batches: Vec::new(),
+        log_start_offset: -1,
+        message: message.to_owned(),
+    };
+    let settled = |log_start_offset, batches| PartitionOutcome {
+        batches,
+        log_start_offset,
+        ..unsettled(PartitionState::Settled, "")
+    };
+    match appended {
+        Ok(Appended::Settled { log_start_offset, batches }) => {
+            settled(log_start_offset, batches.into_iter().map(batch_outcome).collect())
+        }
+        Ok(Appended::Blocked) => unsettled(PartitionState::Blocked, "the flush before this one has not committed"),
+        Ok(Appended::Fenced) => {
+            let cause = "the flush is older than upkeep's settling time: it stalled, or the front's clock is behind";
+            tracing::warn!("{cause}");
+            unsettled(PartitionState::Fenced, cause)
+        }
+        Err(refusal @ Error::Kafka(..)) => settled(-1, vec![batch_outcome(Err(refusal)); share.batches.len()]),
+        Err(failure) => {
+            tracing::warn!(%failure, "a partition's share of a flush failed");
+            let is_unknown = matches!(failure, Error::Unknown(_));
+            let state = if is_unknown { PartitionState::Unknown } else { PartitionState::Unavailable };
+            unsettled(state, "storage failed")
+        }
+    }
+}
+
+fn batch_outcome(stored: Result<Stored>) -> BatchOutcome {
+    match stored {
+        Ok(Stored { base_offset, log_append_time_ms }) => {
+            BatchOutcome { base_offset, log_append_time_ms: log_append_time_ms.unwrap_or(-1), ..Default::default() }
+        }
+        Err(failure) => {
+            let (code, error_message) = failure.for_client(ErrorCode::NOT_ENOUGH_REPLICAS);
+            let error_code = code.0.into();
+            BatchOutcome { error_code, base_offset: -1, log_append_time_ms: -1, error_message, ..Default::default() }
+        }
+    }
+}
