@@ -3,9 +3,25 @@
 //! An `Error::Kafka` from a handler fails the whole request with that code. Any other error goes back to the front,
 //! which knows each API's retriable code.
 
+mod admin;
+mod alter_configs;
+mod config_resource;
+mod create_partitions;
+mod create_topics;
+mod delete_records;
+mod delete_topics;
+mod describe_cluster;
+mod describe_configs;
+mod describe_log_dirs;
+mod describe_topic_partitions;
+mod elect_leaders;
 mod fetch;
 mod find_coordinator;
+mod incremental_alter_configs;
 mod list_offsets;
+mod list_partition_reassignments;
+mod metadata;
+mod offset_for_leader_epoch;
 mod partitions;
 pub mod produce;
 
@@ -72,6 +88,20 @@ async fn dispatch(cx: &Context<'_>, caller: Caller<'_>, request: &Request) -> Re
     match request {
         Request::Fetch(request) => Box::pin(fetch::handle(cx, caller, request)).await,
         Request::ListOffsets(request) => respond!(list_offsets, request),
+        Request::Metadata(request) => respond!(metadata, request),
+        Request::CreateTopics(request) => respond!(create_topics, request),
+        Request::DeleteTopics(request) => respond!(delete_topics, request),
+        Request::CreatePartitions(request) => respond!(create_partitions, request),
+        Request::DescribeConfigs(request) => respond!(describe_configs, request),
+        Request::AlterConfigs(request) => respond!(alter_configs, request),
+        Request::IncrementalAlterConfigs(request) => respond!(incremental_alter_configs, request),
+        Request::DeleteRecords(request) => respond!(delete_records, request),
+        Request::DescribeCluster(request) => respond!(describe_cluster, request),
+        Request::DescribeTopicPartitions(request) => respond!(describe_topic_partitions, request),
+        Request::OffsetForLeaderEpoch(request) => respond!(offset_for_leader_epoch, request),
+        Request::DescribeLogDirs(request) => respond!(describe_log_dirs, request),
+        Request::ElectLeaders(request) => respond!(elect_leaders, request),
+        Request::ListPartitionReassignments(request) => respond!(list_partition_reassignments, request),
         Request::FindCoordinator(request) => respond!(find_coordinator, request),
         _ => Err(Error::kafka(ErrorCode::INVALID_REQUEST, "This request belongs in another kind of call.")),
     }

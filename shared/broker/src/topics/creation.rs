@@ -1,12 +1,11 @@
 //! Creating a topic takes two writes, however many partitions it has.
 
 use uuid::Uuid;
-use wadi_protocol::ErrorCode;
 
 use super::items::{self, IdItem, NameItem};
 use super::{Topic, TopicConfig, names};
 use crate::context::Context;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::storage::Saved;
 
 pub enum Creation {
@@ -16,12 +15,13 @@ pub enum Creation {
 
 /// Creates the topic, unless it exists. The caller has checked the partition count.
 pub async fn create(cx: &Context<'_>, name: &str, partitions: i32, config: &TopicConfig) -> Result<Creation> {
-    names::check(name)?;
     let mut attempt = 0;
     loop {
         cx.pace(attempt).await?;
-        if let Some(holder) = holder_of(cx, name).await? {
-            return holder.into_topic().map(Creation::Exists);
+        match holder_of(cx, name).await? {
+            Some(holder) if !holder.deleting => return holder.into_topic().map(Creation::Exists),
+            Some(half_deleted) => super::finish_deletion(cx, half_deleted.id()?).await?,
+            None => {}
         }
         let topic = Topic { name: name.to_owned(), id: fresh_id(cx), partitions, config: config.clone() };
         if claim(cx, &topic).await? {
@@ -31,12 +31,15 @@ pub async fn create(cx: &Context<'_>, name: &str, partitions: i32, config: &Topi
     }
 }
 
+/// Whether [`create`] would find the topic there. Refuses the names that it would refuse.
+pub async fn is_taken(cx: &Context<'_>, name: &str) -> Result<bool> {
+    Ok(holder_of(cx, name).await?.is_some_and(|holder| !holder.deleting))
+}
+
 async fn holder_of(cx: &Context<'_>, name: &str) -> Result<Option<NameItem>> {
+    names::check_new(name)?;
     match cx.storage().get::<NameItem>(&items::name_key(name)).await?.map(|item| item.value) {
-        Some(holder) if holder.name != name => Err(Error::kafka(
-            ErrorCode::INVALID_TOPIC_EXCEPTION,
-            format!("Topic '{name}' collides with existing topic: {}", holder.name),
-        )),
+        Some(holder) if holder.name != name && !holder.deleting => Err(names::collision(name, &holder.name)),
         holder => Ok(holder),
     }
 }

@@ -1,18 +1,25 @@
 //! Which topics exist, how many partitions each has, and how each is configured.
 
+mod changes;
 pub mod config;
 mod creation;
+mod deletion;
 mod items;
+pub mod layout;
 pub mod names;
 #[cfg(test)]
 pub mod testing;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use uuid::Uuid;
 
+pub use changes::{change, unknown};
 pub use config::TopicConfig;
-pub use creation::{Creation, create};
+pub use creation::{Creation, create, is_taken};
+pub use deletion::{delete, deleted, finish_deletion};
 use items::{NAMES_PARTITION, NameItem};
 
 use crate::context::Context;
@@ -43,6 +50,18 @@ pub enum TopicRef<'a> {
 
 /// One answer for each reference, read afresh. `None` also for an invalid name, and for a topic that is being deleted.
 pub async fn find(cx: &Context<'_>, wanted: &[TopicRef<'_>]) -> Result<Vec<Option<Topic>>> {
+    find_where(cx, wanted, |item| !item.deleting).await
+}
+
+pub async fn find_even_deleting(cx: &Context<'_>, wanted: &[TopicRef<'_>]) -> Result<Vec<Option<Topic>>> {
+    find_where(cx, wanted, |_| true).await
+}
+
+async fn find_where(
+    cx: &Context<'_>,
+    wanted: &[TopicRef<'_>],
+    shown: fn(&NameItem) -> bool,
+) -> Result<Vec<Option<Topic>>> {
     let names_by_id = names_of_ids(cx, wanted).await?;
     let key_of = |topic: &TopicRef<'_>| match topic {
         TopicRef::Name(name) => names::check(name).is_ok().then(|| items::name_key(name)),
@@ -52,7 +71,7 @@ pub async fn find(cx: &Context<'_>, wanted: &[TopicRef<'_>]) -> Result<Vec<Optio
     let distinct: Vec<ItemKey> = keys.iter().flatten().cloned().collect::<BTreeSet<_>>().into_iter().collect();
     let mut found = BTreeMap::new();
     for (key, item) in distinct.iter().zip(cx.storage().get_many::<NameItem>(&distinct).await?) {
-        if let Some(item) = item.filter(|item| !item.value.deleting) {
+        if let Some(item) = item.filter(|item| shown(&item.value)) {
             found.insert(key, item.value.into_topic()?);
         }
     }

@@ -1,7 +1,10 @@
 //! A topic's settings: checked as text on their way in, and typed for the code that obeys them.
 
+pub mod broker;
 mod catalog;
 mod definition;
+mod description;
+mod edits;
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -9,8 +12,10 @@ use std::str::FromStr;
 use wadi_protocol::records::Compression;
 
 pub use catalog::TOPIC_SETTINGS;
-pub use definition::Definition;
-use definition::{elements, invalid, quoted};
+use definition::elements;
+pub use definition::{Definition, Kind, invalid, quoted};
+pub use description::{Entry, Source};
+pub use edits::{Edit, Edits};
 
 use crate::error::Result;
 
@@ -59,6 +64,16 @@ impl TopicConfig {
             return Err(invalid(format!("min.compaction.lag.ms ({min}) is above max.compaction.lag.ms ({max}).")));
         }
         Ok(config)
+    }
+
+    /// Whether retention and compaction would do the same under both.
+    pub(super) fn cleans_like(&self, other: &Self) -> bool {
+        let cleaning = |config: &Self| {
+            let retention = (config.deletes, config.retention_ms, config.retention_bytes);
+            let lags = (config.min_compaction_lag_ms, config.max_compaction_lag_ms, config.delete_retention_ms);
+            (retention, config.compacts, lags, config.min_cleanable_dirty_ratio)
+        };
+        cleaning(self) == cleaning(other)
     }
 
     /// For settings that were checked before they were stored.

@@ -1,0 +1,51 @@
+//! Changes to a live topic. Each is one conditional write of its name item, which a deletion also starts with, so
+//! no partition can be added behind the sealing.
+
+use wadi_protocol::ErrorCode;
+
+use super::items::{self, NameItem};
+use super::{Topic, names};
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::storage::Loaded;
+use crate::upkeep::due::{self, JobKind};
+
+pub fn unknown() -> Error {
+    Error::kafka(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, "This server does not host this topic or partition.")
+}
+
+/// `edit` sets the topic's partition count or its settings, and may run several times.
+pub async fn change(
+    cx: &Context<'_>,
+    name: &str,
+    validate_only: bool,
+    edit: impl Fn(&mut Topic) -> Result<()>,
+) -> Result<()> {
+    names::check(name).map_err(|_| unknown())?;
+    let key = items::name_key(name);
+    let mut first_id = None;
+    let mut attempt = 0;
+    loop {
+        cx.pace(attempt).await?;
+        let loaded = cx.storage().get::<NameItem>(&key).await?;
+        let Loaded { value: item, version } =
+            loaded.filter(|item| item.value.name == name && !item.value.deleting).ok_or_else(unknown)?;
+        let before = item.clone().into_topic()?;
+        if *first_id.get_or_insert(before.id) != before.id {
+            return Err(unknown());
+        }
+        let mut after = before.clone();
+        edit(&mut after)?;
+        if validate_only || after == before {
+            return Ok(());
+        }
+        if !after.config.cleans_like(&before.config) {
+            due::schedule_when_settled(cx, JobKind::Topic, &before.id.to_string()).await?;
+        }
+        let item = NameItem { partitions: after.partitions, configs: after.config.overrides, ..item };
+        if cx.storage().save(&key, &item, Some(version)).await?.is_some() {
+            return Ok(());
+        }
+        attempt += 1;
+    }
+}
