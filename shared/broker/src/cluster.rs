@@ -8,7 +8,7 @@ use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::storage::{Change, ItemKey};
 
-pub const BROKER_ID: i32 = 1;
+pub const BROKER_ID: i32 = wadi_envelope::BROKER_ID;
 /// No leader ever changes and no log is ever truncated, so one epoch is true for ever.
 pub const LEADER_EPOCH: i32 = 0;
 

@@ -15,6 +15,9 @@ pub use payload::{EnvelopeError, INVOKE_BYTES_MAX, Payload, RAW_BYTES_MAX};
 pub use prost::Message;
 pub use reply::{Answer, AnswerBody, Answers, Done, Failure, MemberTimer, NotYet, Reply, ReplyBody, StoredReply};
 
+/// The one broker that clients are told of, by the handlers or by a front that cannot reach them.
+pub const BROKER_ID: i32 = 1;
+
 /// Names a flush, or the parts of a large call or reply. The time comes first, so that upkeep can fence off and
 /// collect by age. A front's flush ids only ever rise.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, prost::Message)]

@@ -1,1 +1,18 @@
+//! The front: it holds the clients' TCP connections, and turns their requests into calls to stateless handlers.
+//!
+//! Every decision is made by one state machine without I/O. [`serve`] joins it to sockets and a [`Transport`].
 
+mod driver;
+mod limits;
+mod listener;
+mod machine;
+mod options;
+mod parts;
+mod socket;
+mod transport;
+
+pub use driver::serve;
+pub use listener::{ListenError, Listener};
+pub use options::Options;
+pub use parts::InParts;
+pub use transport::{Transport, TransportError};

@@ -1,0 +1,362 @@
+//! Every request but Produce, from its start to its answer: waiting for a call, sent, parked, and asked again.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::mem::{replace, take};
+
+use bytes::Bytes;
+use tracing::warn;
+use wadi_envelope::{Answer, AnswerBody, CallBody, GroupCall, KafkaRequest, NotYet, ReplyBody, Watch};
+
+use super::CallId;
+use super::context::{CallResult, Context, Outcome, Purpose, RequestId};
+use super::deadlines::{Deadlines, earliest};
+use super::failure::retriable_error;
+use super::members::Members;
+use super::request::{Question, Route};
+use super::watches::Watches;
+use crate::limits::{ASK_AGAIN_MS_MAX, CALL_MS, Ms};
+
+/// A group's call gets this long even if one request in it is nearly out of time, since the others share its fate.
+const GROUP_CALL_MS_MIN: Ms = 1_500;
+/// Stands in for the session time-out of a parked group request that came without a timer.
+const SESSION_MS_DEFAULT: Ms = 10_000;
+
+struct Ask {
+    question: Question,
+    state: State,
+    started_at: Ms,
+    sent_at: Ms,
+    /// When to answer with an error, unless it is parked.
+    deadline: Ms,
+    failures: u32,
+    times_parked: u32,
+    abandoned: bool,
+}
+
+/// What the request's timer means depends on this.
+enum State {
+    /// For a call. The timer is its deadline.
+    Waiting,
+    Sent,
+    /// After a failure or a change, until the timer lets it be asked again.
+    Resting,
+    Parked {
+        if_unchanged: Option<Bytes>,
+    },
+}
+
+impl Ask {
+    /// The gap doubles, so that one change is acted on at once and a stream of them can't make the front spin.
+    fn earliest_repeat(&self) -> Ms {
+        self.sent_at + (1 << self.times_parked.min(16)).min(ASK_AGAIN_MS_MAX)
+    }
+
+    fn waits_in_group(&self) -> bool {
+        self.times_parked > 0 && matches!(self.question.route, Route::Group(_))
+    }
+}
+
+struct Lane<T> {
+    waiting: VecDeque<T>,
+    in_flight: usize,
+}
+
+impl<T> Default for Lane<T> {
+    fn default() -> Self {
+        Self { waiting: VecDeque::new(), in_flight: 0 }
+    }
+}
+
+impl<T> Lane<T> {
+    fn pop(&mut self, in_flight_max: usize) -> Option<T> {
+        self.waiting.pop_front_if(|_| self.in_flight < in_flight_max)
+    }
+}
+
+struct Sent {
+    route: Route,
+    requests: Vec<RequestId>,
+    expired_members: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Asks {
+    pub members: Members,
+    pub watches: Watches,
+    asks: BTreeMap<RequestId, Ask>,
+    timers: Deadlines<RequestId>,
+    sent: BTreeMap<CallId, Sent>,
+    fetch_lane: Lane<RequestId>,
+    other_lane: Lane<RequestId>,
+    group_lane: Lane<String>,
+    /// For each group that is in the lane or has a call in flight, the requests for its next call.
+    groups: BTreeMap<String, Vec<RequestId>>,
+    /// How many group requests have been parked and are not answered yet.
+    waiting_in_groups: usize,
+}
+
+impl Asks {
+    pub fn start(&mut self, context: &Context, id: RequestId, question: Question) {
+        let ask = Ask {
+            state: State::Waiting,
+            started_at: context.now,
+            sent_at: context.now,
+            deadline: context.now + question.patience_ms,
+            failures: 0,
+            times_parked: 0,
+            abandoned: false,
+            question,
+        };
+        self.asks.insert(id, ask);
+        self.enqueue(id);
+    }
+
+    /// Its client has gone. It still takes effect, but waits for nothing.
+    pub fn abandon(&mut self, context: &mut Context, id: RequestId) {
+        if let Some(ask) = self.asks.get_mut(&id) {
+            ask.abandoned = true;
+            if matches!(ask.state, State::Parked { .. }) {
+                self.finish(context, id, Outcome::HangUp);
+            }
+        }
+    }
+
+    pub fn drain(&mut self, context: &mut Context) {
+        self.members.forget_timers();
+        let parked = self.asks.iter_mut().filter_map(|(id, ask)| match &mut ask.state {
+            State::Parked { if_unchanged } => Some((*id, if_unchanged.take())),
+            _ => None,
+        });
+        for (id, if_unchanged) in parked.collect::<Vec<_>>() {
+            self.stop_waiting(context, id, if_unchanged);
+        }
+    }
+
+    pub fn changed(&mut self, context: &mut Context, changes: Vec<Watch>) {
+        for change in changes {
+            for id in self.watches.changed(change, context.next_call) {
+                self.wake(id, context.now);
+            }
+        }
+    }
+
+    pub fn expire(&mut self, context: &mut Context) {
+        while let Some(id) = self.timers.pop_due(context.now) {
+            let Some(ask) = self.asks.get_mut(&id) else { continue };
+            match replace(&mut ask.state, State::Waiting) {
+                State::Waiting | State::Sent => {
+                    warn!(api = %ask.question.api, "a request timed out while it waited for a call");
+                    self.fail(context, id);
+                }
+                State::Resting => self.enqueue(id),
+                State::Parked { if_unchanged: Some(body) } => self.finish(context, id, Outcome::Response(body)),
+                State::Parked { if_unchanged: None } => self.wake(id, context.now),
+            }
+        }
+    }
+
+    /// Makes the calls that there is room for.
+    pub fn dispatch(&mut self, context: &mut Context, may_fetch: bool) {
+        while let Some(group_id) = self.members.pop_expired(context.now) {
+            self.next_call_of(group_id);
+        }
+        while let Some(group_id) = self.group_lane.pop(context.options.group_calls_in_flight_max) {
+            self.call_group(context, group_id);
+        }
+        while let Some(id) = self.other_lane.pop(context.options.other_calls_in_flight_max) {
+            self.call_alone(context, id, Route::Other);
+        }
+        while may_fetch && let Some(id) = self.fetch_lane.pop(context.options.fetches_in_flight_max) {
+            self.call_alone(context, id, Route::Fetch);
+        }
+        self.watches.poll(context);
+        self.watches.forget_before(self.sent.keys().next().copied().unwrap_or(context.next_call));
+    }
+
+    pub fn replied(&mut self, context: &mut Context, call: CallId, result: CallResult) {
+        let Some(Sent { route, requests, expired_members }) = self.sent.remove(&call) else { return };
+        *self.in_flight(&route) -= 1;
+        let answers = match result {
+            Ok(ReplyBody::Answers(reply)) if reply.answers.len() == requests.len() => Ok(reply.answers),
+            Ok(_) => {
+                warn!("a reply does not match its call");
+                Err(false)
+            }
+            Err(failure) => Err(failure.changed_nothing),
+        };
+        if let Route::Group(group_id) = route {
+            self.members.reported(context, &group_id, expired_members, answers.is_ok());
+            // If nothing turns out to be waiting, the group is dropped when its turn comes.
+            self.group_lane.waiting.push_back(group_id);
+        }
+        match answers {
+            Ok(answers) => requests.into_iter().zip(answers).for_each(|(id, it)| self.answered(context, call, id, it)),
+            Err(never_ran) => self.retry_or_fail(context, requests, never_ran),
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Ms> {
+        earliest([self.timers.next(), self.members.deadline(), self.watches.deadline()])
+    }
+
+    pub fn smallest_session_ms(&self) -> Option<Ms> {
+        self.members.smallest_timeout_ms().or((self.waiting_in_groups > 0).then_some(SESSION_MS_DEFAULT))
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.asks.is_empty() && self.sent.is_empty()
+    }
+
+    fn enqueue(&mut self, id: RequestId) {
+        let Some(ask) = self.asks.get_mut(&id) else { return };
+        ask.state = State::Waiting;
+        self.timers.set(id, ask.deadline);
+        match ask.question.route.clone() {
+            Route::Fetch => self.fetch_lane.waiting.push_back(id),
+            Route::Other => self.other_lane.waiting.push_back(id),
+            Route::Group(group_id) => self.next_call_of(group_id).push(id),
+        }
+    }
+
+    fn next_call_of(&mut self, group_id: String) -> &mut Vec<RequestId> {
+        self.groups.entry(group_id).or_insert_with_key(|group_id| {
+            self.group_lane.waiting.push_back(group_id.clone());
+            Vec::new()
+        })
+    }
+
+    fn in_flight(&mut self, route: &Route) -> &mut usize {
+        match route {
+            Route::Fetch => &mut self.fetch_lane.in_flight,
+            Route::Other => &mut self.other_lane.in_flight,
+            Route::Group(_) => &mut self.group_lane.in_flight,
+        }
+    }
+
+    /// Gives the request and its deadline, unless it timed out in the lane.
+    fn take_for_call(&mut self, id: RequestId, now: Ms) -> Option<(KafkaRequest, Ms)> {
+        let ask = self.asks.get_mut(&id)?;
+        self.timers.cancel(&id);
+        ask.state = State::Sent;
+        ask.sent_at = now;
+        Some((KafkaRequest { waited_ms: now - ask.started_at, ..ask.question.request.clone() }, ask.deadline))
+    }
+
+    fn call_alone(&mut self, context: &mut Context, id: RequestId, route: Route) {
+        if let Some((request, deadline)) = self.take_for_call(id, context.now) {
+            let sent = Sent { route, requests: vec![id], expired_members: Vec::new() };
+            self.call(context, CallBody::Request(request), deadline, sent);
+        }
+    }
+
+    fn call_group(&mut self, context: &mut Context, group_id: String) {
+        let expired_members = self.members.take_unreported(&group_id);
+        let mut call = GroupCall { group_id: group_id.clone(), requests: Vec::new(), expired_members };
+        let mut requests = Vec::new();
+        let mut deadline = context.now + CALL_MS;
+        for id in self.groups.get_mut(&group_id).map(take).unwrap_or_default() {
+            if let Some((request, its_deadline)) = self.take_for_call(id, context.now) {
+                call.requests.push(request);
+                requests.push(id);
+                deadline = deadline.min(its_deadline.max(context.now + GROUP_CALL_MS_MIN));
+            }
+        }
+        if requests.is_empty() && call.expired_members.is_empty() {
+            self.groups.remove(&group_id);
+            return;
+        }
+        let sent = Sent { route: Route::Group(group_id), requests, expired_members: call.expired_members.clone() };
+        self.call(context, CallBody::Group(call), deadline, sent);
+    }
+
+    fn call(&mut self, context: &mut Context, body: CallBody, deadline: Ms, sent: Sent) {
+        *self.in_flight(&sent.route) += 1;
+        self.sent.insert(context.call(Purpose::Ask, body, deadline), sent);
+    }
+
+    fn answered(&mut self, context: &mut Context, call: CallId, id: RequestId, answer: Answer) {
+        if let Some(timer) = answer.timer.filter(|_| !context.draining) {
+            self.members.set(id, timer, context.now);
+        }
+        match answer.body {
+            Some(AnswerBody::Response(body)) => self.finish(context, id, Outcome::Response(body)),
+            Some(AnswerBody::NotYet(not_yet)) => self.park(context, call, id, not_yet),
+            None => self.fail(context, id),
+        }
+    }
+
+    fn park(&mut self, context: &mut Context, call: CallId, id: RequestId, not_yet: NotYet) {
+        let NotYet { watches, retry_after_ms, resume, if_unchanged } = not_yet;
+        let Some(ask) = self.asks.get_mut(&id) else { return };
+        self.members.restart_on_release(id);
+        if ask.abandoned {
+            return self.finish(context, id, Outcome::HangUp);
+        }
+        if context.draining {
+            return self.stop_waiting(context, id, if_unchanged);
+        }
+        self.waiting_in_groups -= usize::from(ask.waits_in_group());
+        ask.times_parked = ask.times_parked.saturating_add(1);
+        self.waiting_in_groups += usize::from(ask.waits_in_group());
+        ask.failures = 0;
+        ask.question.request.resume = resume;
+        ask.state = State::Parked { if_unchanged };
+        if self.watches.changed_during(call, &watches) {
+            self.wake(id, context.now);
+        } else {
+            self.timers.set(id, context.now.saturating_add(retry_after_ms));
+            self.watches.add(id, watches, context.now);
+        }
+    }
+
+    fn wake(&mut self, id: RequestId, now: Ms) {
+        let Some(ask) = self.asks.get_mut(&id) else { return };
+        let at = ask.earliest_repeat().max(now);
+        ask.state = State::Resting;
+        ask.deadline = at + ask.question.patience_ms;
+        self.watches.remove(id);
+        self.timers.set(id, at);
+    }
+
+    fn stop_waiting(&mut self, context: &mut Context, id: RequestId, if_unchanged: Option<Bytes>) {
+        match if_unchanged {
+            Some(body) => self.finish(context, id, Outcome::Response(body)),
+            None => self.fail(context, id),
+        }
+    }
+
+    fn retry_or_fail(&mut self, context: &mut Context, requests: Vec<RequestId>, never_ran: bool) {
+        // One time for all of them, so that they share a call again.
+        let mut retry_at = None;
+        for id in requests {
+            let Some(ask) = self.asks.get_mut(&id) else { continue };
+            if !never_ran && !context.draining && matches!(ask.question.route, Route::Group(_)) {
+                self.members.presume(id, ask.question.presumed_session_ms, context.now);
+            }
+            let at = *retry_at.get_or_insert_with(|| context.retry_at(ask.failures));
+            let is_worth_it = if ask.question.read_only { !ask.abandoned } else { never_ran };
+            if is_worth_it && at < ask.deadline {
+                ask.failures += 1;
+                ask.state = State::Resting;
+                self.timers.set(id, at);
+            } else {
+                self.fail(context, id);
+            }
+        }
+    }
+
+    fn fail(&mut self, context: &mut Context, id: RequestId) {
+        if let Some(outcome) = self.asks.get(&id).map(|ask| retriable_error(&ask.question)) {
+            self.members.restart_on_release(id);
+            self.finish(context, id, outcome);
+        }
+    }
+
+    fn finish(&mut self, context: &mut Context, id: RequestId, outcome: Outcome) {
+        let Some(ask) = self.asks.remove(&id) else { return };
+        self.waiting_in_groups -= usize::from(ask.waits_in_group());
+        self.timers.cancel(&id);
+        self.watches.remove(id);
+        context.finished.push((id, outcome));
+    }
+}
