@@ -200,18 +200,23 @@ class Connection:
         (result,) = fetched(self.call(fetch_request(topic, {partition: offset}, **options)))
         return result
 
-    def read_all(self, topic: str, partition: int = 0) -> list:
-        """Every record from the start of a partition to its end."""
-        records, offset = [], self.list_offset(topic, EARLIEST, partition).offset
+    def read_batches(self, topic: str, partition: int = 0, offset: int = 0) -> list:
+        """Every batch from the one that holds `offset` to the end of the partition."""
+        batches = []
         while True:
             result = self.fetch(topic, offset, partition)
             assert result.error_code == 0, result
             if offset >= result.high_watermark:
-                return records
+                return batches
             found = batches_in(result.records)
             assert found, f"nothing at offset {offset}, below the end at {result.high_watermark}"
-            records += [record for each in found for record in each if record.offset >= offset]
+            batches += found
             offset = found[-1].next_offset
+
+    def read_all(self, topic: str, partition: int = 0) -> list:
+        """Every record from the start of a partition to its end."""
+        start = self.list_offset(topic, EARLIEST, partition).offset
+        return [r for each in self.read_batches(topic, partition, start) for r in each if r.offset >= start]
 
     def values(self, topic: str, partition: int = 0) -> list[bytes | None]:
         return [record.value for record in self.read_all(topic, partition)]

@@ -1,0 +1,95 @@
+"""What the AWS shape is billed for, counted by proxies outside Wadi."""
+
+import time
+
+import pytest
+
+from support.wire import Connection, batch, fetch_request, fetched, produce_request, produced
+
+pytestmark = pytest.mark.shape("aws")
+
+FLUSHES = 100
+TABLE_WRITES = ("PutItem", "UpdateItem", "DeleteItem", "BatchWriteItem", "TransactWriteItems")
+
+
+@pytest.fixture
+def metered(start_broker):
+    """One function process, so that it is warm, and no upkeep."""
+    broker = start_broker(proxied=True, processes=1, upkeep_interval_ms=3_600_000)
+    with Connection(broker.address) as wire:
+        yield broker, wire
+
+
+def reset(broker) -> None:
+    for proxy in (broker.invoke, broker.s3, broker.dynamodb):
+        proxy.reset()
+
+
+@pytest.mark.parametrize(("partitions", "idempotent"), [(1, False), (1, True), (8, False)])
+def test_a_flush_costs_one_invocation_one_put_and_about_one_write_per_partition(
+    metered, partitions, idempotent
+):
+    broker, wire = metered
+    topic, producer = wire.create_topic(partitions), wire.init_producer()
+
+    def flush(n: int) -> None:
+        records = batch(b"v" * 100, **(producer | {"base_sequence": n} if idempotent else {}))
+        results = produced(wire.call(produce_request(topic, dict.fromkeys(range(partitions), records))))
+        assert [result.base_offset for result in results] == [n] * partitions
+
+    flush(0)
+    reset(broker)
+    for n in range(FLUSHES):
+        flush(1 + n)
+
+    table = broker.dynamodb.counts
+    writes = sum(table[operation] for operation in TABLE_WRITES)
+    print(f"{FLUSHES} flushes of {partitions} partitions: {broker.invoke.counts}, {broker.s3.counts}, {table}")
+    assert broker.invoke.counts == {"flush": FLUSHES}
+    assert broker.s3.counts == {"PUT": FLUSHES}
+    # The margin pays for moving old index entries out of the partition's head item.
+    assert FLUSHES * partitions <= writes <= 1.25 * FLUSHES * partitions
+    assert table.total() - writes <= 0.25 * FLUSHES * partitions
+
+
+def test_neither_produce_nor_fetch_lists_the_bucket_even_when_cold(metered):
+    broker, wire = metered
+    topic = wire.create_topic()
+    reset(broker)
+    for n in range(60):
+        wire.append(topic, b"%d" % n)
+    broker.deployment.broker_function.kill()
+    with Connection(f"127.0.0.1:{broker.start_front(0).wait_for_port()}") as cold:
+        assert len(cold.values(topic)) == 60
+        cold.append(topic, b"more")
+    assert set(broker.s3.counts) == {"PUT", "GET"}
+    assert broker.dynamodb.counts["Scan"] == 0
+
+
+def test_pipelined_requests_share_flushes(metered):
+    broker, wire = metered
+    topic = wire.create_topic()
+    reset(broker)
+    wire.send(*(produce_request(topic, {0: batch(b"v")}) for _ in range(500)))
+    assert [produced(wire.receive())[0].base_offset for _ in range(500)] == list(range(500))
+    print(f"500 pipelined requests: {broker.invoke.counts}")
+    assert broker.invoke.counts["flush"] <= 50
+    assert broker.s3.counts["PUT"] <= 50
+
+
+def test_an_idle_front_calls_nothing(metered):
+    broker, wire = metered
+    wire.append(wire.create_topic(), b"v")
+    reset(broker)
+    time.sleep(3)
+    assert (broker.invoke.counts, broker.s3.counts, broker.dynamodb.counts) == ({}, {}, {})
+
+
+def test_empty_polls_do_not_cost_an_invocation_each(metered):
+    broker, wire = metered
+    topic = wire.create_topic()
+    reset(broker)
+    for _ in range(100):
+        assert not fetched(wire.call(fetch_request(topic, {0: 0}, max_wait_ms=20, min_bytes=1)))[0].records
+    assert broker.invoke.counts.total() <= 50
+    assert broker.s3.counts == {}
