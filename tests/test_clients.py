@@ -17,7 +17,7 @@ from wadi_local import install
 
 
 def java():
-    return [*install.java(), "-cp", tools.java_class_path(CLIENTS / "Driver.java"), "Driver"]
+    return tools.java_client(CLIENTS / "Driver.java")
 
 
 def kafkajs():

@@ -26,9 +26,7 @@ def reset(broker) -> None:
 
 
 @pytest.mark.parametrize(("partitions", "idempotent"), [(1, False), (1, True), (8, False)])
-def test_a_flush_costs_one_invocation_one_put_and_about_one_write_per_partition(
-    metered, partitions, idempotent
-):
+def test_a_flush_costs_one_invocation_one_put_and_about_one_write_per_partition(metered, partitions, idempotent):
     broker, wire = metered
     topic, producer = wire.create_topic(partitions), wire.init_producer()
 

@@ -35,7 +35,12 @@ def test_an_empty_fetch_waits_its_time_and_reports_the_watermarks(wire):
     started = time.monotonic()
     result = wire.fetch(topic, 2, max_wait_ms=700, min_bytes=1)
     assert time.monotonic() - started >= 0.65
-    assert (result.error_code, result.high_watermark, result.last_stable_offset, result.log_start_offset) == (0, 2, 2, 0)
+    assert (result.error_code, result.high_watermark, result.last_stable_offset, result.log_start_offset) == (
+        0,
+        2,
+        2,
+        0,
+    )
     assert result.records == b""
 
 
@@ -120,7 +125,9 @@ def test_every_offset_of_a_long_log_is_found(wire):
         wire.append(topic, *(Record(b"%d" % offset, timestamp=1_000 + offset) for offset in range(n, n + 3)))
     for offset in range(0, 450, 13):
         records = records_in(wire.fetch(topic, offset, partition_max_bytes=1).records)
-        assert [(r.offset, int(r.value)) for r in records] == [(n, n) for n in range(offset // 3 * 3, offset // 3 * 3 + 3)]
+        assert [(r.offset, int(r.value)) for r in records] == [
+            (n, n) for n in range(offset // 3 * 3, offset // 3 * 3 + 3)
+        ]
         assert wire.list_offset(topic, 1_000 + offset).offset == offset
     assert wire.values(topic) == [b"%d" % n for n in range(450)]
 

@@ -23,7 +23,8 @@ while True:
     if event.get("exit"):
         os._exit(1)
     reply = json.dumps({"pid": os.getpid(), "errorType": "Asked", "padding": "x" * event.get("reply", 0)})
-    api.request("POST", f"{base}/{call.getheader('lambda-runtime-aws-request-id')}/{event.get('as', 'response')}", reply)
+    request_id = call.getheader("lambda-runtime-aws-request-id")
+    api.request("POST", f"{base}/{request_id}/{event.get('as', 'response')}", reply)
     api.getresponse().read()
 """
 

@@ -22,7 +22,9 @@ pytestmark = pytest.mark.shape("aws")
 def children(up: LocalUp) -> dict[str, list[int]]:
     """Process ids by the name of their program."""
     found = defaultdict(list)
-    for line in subprocess.check_output(["ps", "-o", "pid=,args=", "--ppid", str(up.process.pid)], text=True).splitlines():
+    for line in subprocess.check_output(
+        ["ps", "-o", "pid=,args=", "--ppid", str(up.process.pid)], text=True
+    ).splitlines():
         pid, program = line.split()[:2]
         found[Path(program).name].append(int(pid))
     return found

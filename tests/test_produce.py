@@ -147,7 +147,9 @@ def test_pipelined_requests_take_effect_and_are_answered_in_order(wire):
 def test_a_pipelined_fetch_sees_the_writes_before_it_and_none_after(wire):
     topic = wire.create_topic()
     for value in numbered(10):
-        wire.send(produce_request(topic, {0: batch(value)}), ApiVersionsRequest(version=0), fetch_request(topic, {0: 0}))
+        wire.send(
+            produce_request(topic, {0: batch(value)}), ApiVersionsRequest(version=0), fetch_request(topic, {0: 0})
+        )
     for n in range(10):
         assert produced(wire.receive())[0].base_offset == n
         assert wire.receive().error_code == 0

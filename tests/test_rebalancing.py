@@ -123,6 +123,9 @@ def test_groups_keep_their_own_offsets(broker, wire):
     assert wire.commit(behind, topic, 1) == 0
     assert wire.commit(ahead, topic, 1, partition=1) == codes.UNKNOWN_TOPIC_OR_PARTITION
     assert wire.committed(ahead, topic).metadata == "note"
-    with consumer(broker.address, topic, group_id=ahead) as one, consumer(broker.address, topic, group_id=behind) as two:
+    with (
+        consumer(broker.address, topic, group_id=ahead) as one,
+        consumer(broker.address, topic, group_id=behind) as two,
+    ):
         assert [take(client, 1)[0].value() for client in (one, two)] == [b"c", b"b"]
         assert wire.commit(ahead, topic, 0) == codes.UNKNOWN_MEMBER_ID

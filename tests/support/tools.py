@@ -5,7 +5,7 @@ import zipfile
 from pathlib import Path
 
 from wadi_local import ROOT, go
-from wadi_local.install import cached, npm_package, run, system_program
+from wadi_local.install import cached, java_program, npm_package, run, system_program
 
 CLIENTS = ROOT / "tests/clients"
 
@@ -32,16 +32,10 @@ def kafka_jars() -> Path:
     return cached("kafka-jars", KAFKA_JARS, install)
 
 
-def java_class_path(source: Path) -> str:
-    """Compiles one file against Kafka's client, and returns the class path to run it with."""
+def java_client(source: Path) -> list[str]:
+    """Compiles one file against Kafka's client, and returns the command that runs it."""
     libraries = ("kafka-clients", "slf4j-api", "lz4-java", "snappy-java", "zstd-jni")
-    jars = ":".join(str(next(kafka_jars().glob(f"{name}-*.jar"))) for name in libraries)
-
-    def compile_into(folder: Path) -> None:
-        javac = system_program("javac", "default-jdk-headless")
-        run(javac, "-J-XX:TieredStopAtLevel=1", "-Xlint:all,-path", "-Werror", "-cp", jars, "-d", folder, source)
-
-    return f"{cached('java-classes', jars + source.read_text(), compile_into)}:{jars}"
+    return java_program(source, [next(kafka_jars().glob(f"{name}-*.jar")) for name in libraries])
 
 
 def node_path() -> Path:

@@ -116,6 +116,18 @@ def java() -> list[str]:
     return [program, "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"]
 
 
+def java_program(source: Path, jars: Sequence[Path], *jvm_options: str) -> list[str]:
+    """Compiles one file against these jars, and returns the command that runs it."""
+    class_path = ":".join(map(str, jars))
+
+    def compile_into(folder: Path) -> None:
+        javac = [system_program("javac", "default-jdk-headless"), "-J-XX:TieredStopAtLevel=1", "-proc:none"]
+        run(*javac, "-cp", class_path, "-d", folder, source)
+
+    classes = cached("java-classes", class_path + source.read_text(), compile_into)
+    return [*java(), *jvm_options, "-cp", f"{classes}:{class_path}", source.stem]
+
+
 def cargo(arguments: Sequence[str], env: Mapping[str, str] | None = None) -> None:
     """Runs cargo in the workspace. Its output goes to standard error, which leaves ours for the `ready` line."""
     command = [require("cargo", "install Rust with rustup"), *arguments]

@@ -63,12 +63,10 @@ def _minio_command(folder: Path, port: int) -> list[str | Path]:
 
 
 def _dynamodb_command(folder: Path, port: int, durable: bool) -> list[str | Path]:
-    home = install.dynamodb_local()
+    home, launcher = install.dynamodb_local(), Path(__file__).with_name("LoopbackDynamoDb.java")
     folder.mkdir(parents=True, exist_ok=True)
     return [
-        *install.java(),
-        f"-Djava.library.path={home / 'DynamoDBLocal_lib'}",
-        *("-jar", home / "DynamoDBLocal.jar"),
+        *install.java_program(launcher, [home / "DynamoDBLocal.jar"], f"-Djava.library.path={home}/DynamoDBLocal_lib"),
         *("-disableTelemetry", "-sharedDb", "-port", str(port)),
         *(["-dbPath", str(folder)] if durable else ["-inMemory"]),
     ]
