@@ -1,1 +1,50 @@
-fn main() {}
+//! The `wadi` command.
+
+// The handlers' futures nest deeper than the default allows.
+#![recursion_limit = "256"]
+
+mod broker;
+mod storage;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use wadi_startup::{Fatal, LogFlags, LogFormat};
+
+/// A Kafka-compatible broker that costs nothing when idle.
+///
+/// Without a command it runs the broker. Each flag is also read from its variable, and from .env.
+#[derive(Parser)]
+#[command(name = "wadi", version, args_conflicts_with_subcommands = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    broker: broker::Flags,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the broker (the default)
+    Broker(broker::Flags),
+    /// Manage the storage engine
+    #[command(subcommand)]
+    Storage(storage::Command),
+}
+
+fn main() -> ExitCode {
+    wadi_startup::run(run())
+}
+
+async fn run() -> Result<(), Fatal> {
+    let cli: Cli = wadi_startup::parse()?;
+    match cli.command.unwrap_or(Command::Broker(cli.broker)) {
+        Command::Broker(flags) => broker::run(flags).await,
+        Command::Storage(command) => storage::run(command).await,
+    }
+}
+
+fn start_logging(flags: &LogFlags) {
+    flags.start(LogFormat::Text);
+    wadi_startup::warn_of_unknown_variables(&Cli::command());
+}

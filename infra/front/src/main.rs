@@ -1,1 +1,76 @@
-fn main() {}
+//! The front of the AWS shape: Kafka's TCP on one side, Lambda's Invoke on the other.
+
+// The SDK's futures nest deeper than the default allows.
+#![recursion_limit = "256"]
+
+mod lambda;
+#[cfg(test)]
+mod tests;
+
+use std::env;
+use std::process::ExitCode;
+
+use clap::builder::NonEmptyStringValueParser;
+use clap::{Args, Command, CommandFactory, Parser};
+use wadi_aws::Service;
+use wadi_front::{InParts, Listener, Options};
+use wadi_startup::{Fatal, HandlerFlags, ListenFlags, LogFlags, LogFormat};
+
+use crate::lambda::Lambda;
+
+/// Forwards Kafka requests to Wadi's broker function.
+///
+/// Each flag is also read from its variable, and from .env. AWS settings come from the SDK's standard chain.
+#[derive(Parser)]
+#[command(name = "wadi-lambda-front", version)]
+struct Flags {
+    /// The name or ARN of the broker function
+    #[arg(long, env = "WADI_FUNCTION", value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    function: String,
+    #[command(flatten)]
+    listen: ListenFlags,
+    #[command(flatten)]
+    log: LogFlags,
+}
+
+fn main() -> ExitCode {
+    wadi_startup::run(run())
+}
+
+async fn run() -> Result<(), Fatal> {
+    refuse_the_functions_settings()?;
+    let flags: Flags = wadi_startup::parse()?;
+    flags.log.start(LogFormat::Text);
+    wadi_startup::warn_of_unknown_variables(&Flags::command());
+
+    let listener = Listener::bind(&flags.listen.listener_url, flags.listen.advertised_url()).await?;
+    let config = wadi_aws::load_config(&[Service::Lambda]).await?;
+    let lambda = Lambda::new(&config, &flags.function);
+    lambda.ping(&config).await?;
+    let stop = wadi_startup::stop_signal()?;
+    wadi_startup::say(format_args!("forwarding to the function {}", flags.function));
+    wadi_startup::announce(listener.local_addr());
+
+    wadi_front::serve(listener, Options::lambda(), InParts::new(lambda), stop).await;
+    Ok(())
+}
+
+/// Here they would have no effect, and whoever set them expects one.
+fn refuse_the_functions_settings() -> Result<(), String> {
+    let mut variables = wadi_startup::variables_of(&HandlerFlags::augment_args(Command::new("function")));
+    variables.insert("WADI_STORAGE_ENGINE".to_owned());
+    for variable in variables {
+        let flag = variable.replace("WADI_", "--").replace('_', "-").to_lowercase();
+        let given = if env::args_os().any(|argument| argument.to_string_lossy().split('=').next() == Some(&flag)) {
+            &flag
+        } else if env::var_os(&variable).is_some_and(|value| !value.is_empty()) {
+            &variable
+        } else {
+            continue;
+        };
+        return Err(format!(
+            "{given} is not a setting of the front: remove it here, and set {variable} on the functions"
+        ));
+    }
+    Ok(())
+}

@@ -1,5 +1,8 @@
 //! The storage engines, chosen by URL. Only mains name this crate.
 
+// The SDK's futures nest deeper than the default allows.
+#![recursion_limit = "256"]
+
 mod aws;
 #[cfg(feature = "sqlite")]
 mod sqlite;
@@ -25,7 +28,7 @@ pub async fn open(url: &EngineUrl) -> Result<Store, OpenError> {
         EngineUrl::Sqlite { path } => sqlite::open(path.clone()).await,
         #[cfg(not(feature = "sqlite"))]
         EngineUrl::Sqlite { .. } => Err(OpenError("this program is built without SQLite: use dynamodb://".to_owned())),
-        EngineUrl::DynamoDb { table, bucket } => aws::Location::load(table, bucket).await?.open().await,
+        EngineUrl::DynamoDb { table, bucket } => aws::open(table, bucket).await,
     }
 }
 
@@ -40,6 +43,6 @@ pub async fn init(url: &EngineUrl) -> Result<Vec<String>, OpenError> {
             open(url).await?;
             Ok(created.into_iter().collect())
         }
-        EngineUrl::DynamoDb { table, bucket } => aws::Location::load(table, bucket).await?.init().await,
+        EngineUrl::DynamoDb { table, bucket } => aws::init(table, bucket).await,
     }
 }

@@ -9,8 +9,20 @@ mod tests;
 use std::time::Duration;
 
 use aws_config::retry::RetryConfig;
+use futures::future::BoxFuture;
+use wadi_store::Store;
 
-pub use self::setup::Location;
+use self::setup::Location;
+use crate::OpenError;
+
+// Boxed, so that the SDK's very deep futures are compiled here once and not in every main.
+pub fn open<'a>(table: &'a str, bucket: &'a str) -> BoxFuture<'a, Result<Store, OpenError>> {
+    Box::pin(async move { Location::load(table, bucket).await?.open().await })
+}
+
+pub fn init<'a>(table: &'a str, bucket: &'a str) -> BoxFuture<'a, Result<Vec<String>, OpenError>> {
+    Box::pin(async move { Location::load(table, bucket).await?.init().await })
+}
 
 /// For what is safe to repeat. The SDK's own first pause, of up to a second, is long for a fetch.
 fn retries() -> RetryConfig {

@@ -1,0 +1,71 @@
+//! `wadi broker`: the front, the handlers and upkeep in one process.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use clap::{Args, value_parser};
+use wadi_broker::{Broker, UpkeepProgress};
+use wadi_envelope::{Call, Reply};
+use wadi_front::{Listener, Options, Transport, TransportError};
+use wadi_startup::{Fatal, HandlerFlags, ListenFlags, LogFlags};
+
+use crate::storage::EngineFlag;
+
+const UPKEEP_SLICE: Duration = Duration::from_secs(5);
+
+#[derive(Args)]
+pub struct Flags {
+    #[command(flatten)]
+    listen: ListenFlags,
+    #[command(flatten)]
+    engine: EngineFlag,
+    #[command(flatten)]
+    handlers: HandlerFlags,
+    /// How often to look for due work: retention, compaction, merging and expiry
+    #[arg(long, env = "WADI_UPKEEP_INTERVAL_MS", value_name = "MS", default_value_t = 10_000)]
+    #[arg(value_parser = value_parser!(i64).range(1..=86_400_000), allow_negative_numbers = true)]
+    upkeep_interval_ms: i64,
+    #[command(flatten)]
+    log: LogFlags,
+}
+
+pub async fn run(flags: Flags) -> Result<(), Fatal> {
+    crate::start_logging(&flags.log);
+    let engine = flags.engine.url()?;
+    // First, so that a port in use leaves no new database behind.
+    let listener = Listener::bind(&flags.listen.listener_url, flags.listen.advertised_url()).await?;
+    let broker = Arc::new(wadi_backend::open(&engine, &flags.handlers).await?);
+    let stop = wadi_startup::stop_signal()?;
+    wadi_startup::say(format_args!("keeping data in {engine}"));
+    wadi_startup::announce(listener.local_addr());
+
+    let upkeep = tokio::spawn(keep_up(broker.clone(), Duration::from_millis(flags.upkeep_interval_ms.unsigned_abs())));
+    wadi_front::serve(listener, Options::embedded(), Direct(broker), stop).await;
+    upkeep.abort();
+    Ok(())
+}
+
+struct Direct(Arc<Broker>);
+
+#[async_trait]
+impl Transport for Direct {
+    async fn call(&self, call: Call) -> Result<Reply, TransportError> {
+        Ok(self.0.handle(call).await)
+    }
+}
+
+async fn keep_up(broker: Arc<Broker>, interval: Duration) {
+    loop {
+        // In a task of its own, so that one panic does not end upkeep for as long as the broker runs.
+        let broker = broker.clone();
+        match tokio::spawn(async move { broker.upkeep(UPKEEP_SLICE).await }).await {
+            Ok(Ok(UpkeepProgress::MoreDue)) => continue,
+            Ok(Ok(UpkeepProgress::Idle)) => {}
+            Ok(Err(error)) => tracing::warn!(%error, "upkeep failed, and will be tried again"),
+            Err(error) if error.is_cancelled() => return,
+            Err(error) => tracing::error!(%error, "upkeep crashed, and will be tried again"),
+        }
+        tokio::time::sleep(interval).await;
+    }
+}

@@ -1,0 +1,13 @@
+# From the repository's root: docker build -f infra/front/Dockerfile -t wadi-front .
+FROM rust:1.95-bookworm AS build
+WORKDIR /wadi
+COPY . .
+RUN cargo build --release --locked -p wadi-lambda-front
+
+# glibc and the root certificates, with no shell.
+FROM gcr.io/distroless/cc-debian12:nonroot
+COPY --from=build /wadi/target/release/wadi-lambda-front /usr/local/bin/
+USER 65532:65532
+ENV WADI_LISTENER_URL=tcp://0.0.0.0:9092
+EXPOSE 9092
+ENTRYPOINT ["/usr/local/bin/wadi-lambda-front"]

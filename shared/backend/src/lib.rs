@@ -1,0 +1,37 @@
+//! From flags to an open broker: the part that `wadi broker` and the functions have in common.
+
+mod function;
+
+pub use function::{Function, time_left};
+use wadi_broker::{Broker, Settings};
+use wadi_engines::EngineUrl;
+use wadi_startup::{Fatal, HandlerFlags};
+
+pub async fn open(engine: &EngineUrl, flags: &HandlerFlags) -> Result<Broker, Fatal> {
+    Ok(Broker::open(wadi_engines::open(engine).await?, settings(flags)).await?)
+}
+
+fn settings(flags: &HandlerFlags) -> Settings {
+    let mut settings = Settings::default();
+    settings.cluster_id = flags.cluster_id().map(str::to_owned);
+    settings.default_partitions = flags.default_partitions;
+    settings.auto_create_topics = flags.auto_create_topics;
+    settings.upkeep_settle_ms = flags.upkeep_settle_ms;
+    settings
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, Command, FromArgMatches};
+
+    use super::*;
+
+    #[test]
+    fn the_flags_defaults_are_the_brokers() {
+        let command = HandlerFlags::augment_args(Command::new("test")).mut_args(|flag| flag.env(None));
+
+        let flags = HandlerFlags::from_arg_matches(&command.get_matches_from(["test"])).unwrap();
+
+        assert_eq!(settings(&flags), Settings::default());
+    }
+}
