@@ -11,7 +11,7 @@ use crate::context::{Context, DEFAULT_TENANT, Process};
 use crate::error::{Error, Result};
 use crate::sources::System;
 use crate::storage::ItemKey;
-use crate::{Clock, Entropy, Settings, UpkeepProgress, api, cluster, parts, upkeep};
+use crate::{Clock, Entropy, Settings, UpkeepProgress, api, cluster, groups, parts, upkeep};
 
 const OPEN_TIMEOUT_MS: i64 = 10_000;
 
@@ -79,6 +79,8 @@ async fn serve(cx: &Context<'_>, body: Option<CallBody>) -> Result<ReplyBody> {
         Some(CallBody::Ping(_)) => cluster::id(cx).await.map(drop).map(done),
         Some(CallBody::Request(request)) => Ok(answers(vec![api::answer(cx, &request).await?])),
         Some(CallBody::Flush(flush)) => Box::pin(api::produce::handle(cx, &flush)).await.map(ReplyBody::Flushed),
+        Some(CallBody::Group(call)) => Box::pin(groups::serve(cx, &call)).await.map(answers),
+        Some(CallBody::Renew(renew)) => groups::renew(cx, renew).await.map(done),
         Some(CallBody::Poll(watched)) => poll(cx, watched).await.map(done),
         Some(CallBody::Part(part)) => parts::store_part(cx, part).await.map(done),
         Some(CallBody::ReadReply(range)) => parts::read_reply(cx, range).await.map(ReplyBody::Chunk),

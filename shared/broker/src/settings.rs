@@ -7,6 +7,11 @@ pub struct Settings {
     /// For a topic that is created without a partition count.
     pub default_partitions: i32,
     pub auto_create_topics: bool,
+    /// How long the first rebalance of an empty classic group waits for one more member.
+    pub group_initial_rebalance_delay_ms: i64,
+    /// For members of the consumer protocol, which leaves this and the next to the broker.
+    pub group_consumer_session_timeout_ms: i32,
+    pub group_consumer_heartbeat_interval_ms: i32,
     /// How old a flush must be before upkeep merges it. A flush that takes longer than this to commit may fail, so
     /// it has to cover the front's retries and the difference between any two clocks.
     pub upkeep_settle_ms: i64,
@@ -14,6 +19,14 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { cluster_id: None, default_partitions: 1, auto_create_topics: true, upkeep_settle_ms: 120_000 }
+        Self {
+            cluster_id: None,
+            default_partitions: 1,
+            auto_create_topics: true,
+            group_initial_rebalance_delay_ms: 500,
+            group_consumer_session_timeout_ms: 45_000,
+            group_consumer_heartbeat_interval_ms: 5_000,
+            upkeep_settle_ms: 120_000,
+        }
     }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use wadi_protocol::ErrorCode;
 
 use crate::error::{Error, Result};
+use crate::storage::concurrently;
 
 /// Each topic that is created, changed or deleted takes a few writes, and each that is described some kilobytes.
 pub const RESOURCES_PER_REQUEST_MAX: usize = 10_000;
@@ -21,6 +22,8 @@ const fn operations(codes: &[u8]) -> i32 {
 pub const TOPIC_OPERATIONS: i32 = operations(&[3, 4, 5, 6, 7, 8, 10, 11]);
 /// Create, alter, describe, cluster action, describe configs, alter configs and idempotent write.
 pub const CLUSTER_OPERATIONS: i32 = operations(&[5, 7, 8, 9, 10, 11, 12]);
+/// Read, delete and describe.
+pub const GROUP_OPERATIONS: i32 = operations(&[3, 6, 8]);
 
 pub fn operations_if(asked: bool, operations: i32) -> i32 {
     if asked { operations } else { i32::MIN }
@@ -51,6 +54,19 @@ pub fn distinct<'a, T, K: Ord>(entries: &'a [T], key: impl Fn(&'a T) -> K) -> Ve
         }
     }
     firsts
+}
+
+/// Runs `work` once for each group, and gives its result or else the code and message for that group's entry.
+pub async fn each_group<'a, T, F: Future<Output = Result<T>>>(
+    group_ids: &'a [String],
+    work: impl Fn(&'a str) -> F,
+) -> Result<Vec<(String, Result<T, (ErrorCode, Option<String>)>)>> {
+    check_resource_count(group_ids.len())?;
+    let group_ids: Vec<&String> = distinct(group_ids, |group_id| group_id).into_iter().map(|(id, _)| id).collect();
+    let results = concurrently(group_ids.iter().map(|group_id| work(group_id)).collect()).await;
+    let explain =
+        |result: Result<T>| result.map_err(|failure| failure.for_client(ErrorCode::COORDINATOR_NOT_AVAILABLE));
+    Ok(group_ids.into_iter().cloned().zip(results.into_iter().map(explain)).collect())
 }
 
 pub fn refuse_repeated(repeated: bool) -> Result<()> {

@@ -6,18 +6,22 @@
 mod admin;
 mod alter_configs;
 mod config_resource;
+mod consumer_group_describe;
 mod create_partitions;
 mod create_topics;
+mod delete_groups;
 mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
+mod describe_groups;
 mod describe_log_dirs;
 mod describe_topic_partitions;
 mod elect_leaders;
 mod fetch;
 mod find_coordinator;
 mod incremental_alter_configs;
+mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
 mod metadata;
@@ -88,6 +92,10 @@ async fn dispatch(cx: &Context<'_>, caller: Caller<'_>, request: &Request) -> Re
     match request {
         Request::Fetch(request) => Box::pin(fetch::handle(cx, caller, request)).await,
         Request::ListOffsets(request) => respond!(list_offsets, request),
+        Request::ListGroups(request) => respond!(list_groups, request),
+        Request::DescribeGroups(request) => respond!(describe_groups, request),
+        Request::ConsumerGroupDescribe(request) => respond!(consumer_group_describe, request),
+        Request::DeleteGroups(request) => respond!(delete_groups, request),
         Request::Metadata(request) => respond!(metadata, request),
         Request::CreateTopics(request) => respond!(create_topics, request),
         Request::DeleteTopics(request) => respond!(delete_topics, request),

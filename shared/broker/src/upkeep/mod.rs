@@ -46,8 +46,10 @@ pub async fn run_slice(process: &Process, budget_ms: i64) -> Result<UpkeepProgre
 }
 
 /// Does a few seconds of the job at most, and says when it is next due, if ever.
-async fn run(_cx: &Context<'_>, job: &Job) -> Result<Option<i64>> {
+async fn run(cx: &Context<'_>, job: &Job) -> Result<Option<i64>> {
     match JobKind::try_from(job.kind) {
+        Ok(JobKind::Group) => Box::pin(crate::groups::upkeep(cx, &job.subject)).await,
+        Ok(JobKind::Front) => crate::groups::forget_front(cx, &job.subject).await,
         _ => Err(Error::Unreadable(format!("this release does not know jobs of kind {}: upgrade Wadi", job.kind))),
     }
 }

@@ -1,0 +1,1 @@
+//! Groups, through the calls that a front makes.
