@@ -41,7 +41,7 @@ def _upkeep_interval_seconds(text: str) -> float:
 class Deployment:
     """Runs the functions over a table and a bucket called `name`, creating both if they are missing.
 
-    `settings` are WADI_* variables. A front gets those that its `--help` lists, and the functions get the rest.
+    `settings` are WADI_* variables. A front gets those that its `--help` lists; the functions, all but its address.
     """
 
     def __init__(
@@ -60,7 +60,8 @@ class Deployment:
         interval = _upkeep_interval_seconds(rest.pop("WADI_UPKEEP_INTERVAL_MS", str(UPKEEP_INTERVAL_MS_DEFAULT)))
         self.storage_engine = f"dynamodb://{name}?bucket={name}"
         self._folder, self._log = folder, log
-        self._front_env = stand_ins.environment() | {key: rest.pop(key) for key in _front_settings() if key in rest}
+        self._front_env = stand_ins.environment() | {key: rest[key] for key in _front_settings() if key in rest}
+        rest.pop("WADI_ADVERTISED_LISTENER_URL", None)
         env = stand_ins.environment() | rest | {"WADI_STORAGE_ENGINE": self.storage_engine}
 
         init = Process("init", [install.binary("wadi"), "storage", "init"], env, folder, log)
