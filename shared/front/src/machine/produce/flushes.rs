@@ -19,7 +19,7 @@ use crate::machine::deadlines::{Deadlines, earliest};
 
 /// A copy has to hold every partition. Those that the client has been told about follow this flush, which never
 /// comes, so that the copy can't make an error untrue.
-pub const NEVER: TimedId = TimedId { time_ms: i64::MAX, nonce: u64::MAX };
+const NEVER: TimedId = TimedId { time_ms: i64::MAX, nonce: u64::MAX };
 /// No copy is sent this near the deadline. It would not return, and would turn "not written" into "unknown".
 const LAST_COPY_MS: Ms = 250;
 /// Added to an attempt's time for each MiB that it carries.

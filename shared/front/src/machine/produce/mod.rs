@@ -74,7 +74,7 @@ impl Produces {
             if !acks_are_valid {
                 let verdict = Verdict::error(ErrorCode::INVALID_REQUIRED_ACKS, "acks must be 0, 1 or -1");
                 self.requests.resolve(context, id, verdict);
-            } else if self.marks.refuses(id, &partition, Sequence::of(&records), first_unanswered) {
+            } else if self.marks.refuses(id, &partition, Sequence::of(&records), first_unanswered, context.now) {
                 self.requests.resolve(context, id, Verdict::behind_a_failure());
             } else {
                 self.queues.push(partition, Batch { id, records, producer: producer.clone(), deadline });
@@ -117,13 +117,15 @@ impl Produces {
 
     /// A client resends a batch that failed, so nothing that it has sent behind that batch may land first.
     fn resolve(&mut self, context: &mut Context, id: BatchId, verdict: Verdict) {
-        let will_be_resent = verdict.is_storage_failure();
+        let (is_stored, will_be_resent) = (verdict.is_success(), verdict.is_storage_failure());
         let Some((partition, sequence)) = self.requests.resolve(context, id, verdict) else { return };
-        if will_be_resent {
-            self.marks.set(id, &partition, sequence, context.now);
+        if is_stored {
+            self.marks.stored(id, &partition, sequence);
+        } else if will_be_resent {
+            self.marks.failed(id, &partition, sequence, context.now);
             for behind in self.queues.remove_behind(&partition, id) {
                 if let Some((_, sequence)) = self.requests.resolve(context, behind, Verdict::behind_a_failure()) {
-                    self.marks.set(behind, &partition, sequence, context.now);
+                    self.marks.failed(behind, &partition, sequence, context.now);
                 }
             }
         }

@@ -52,6 +52,10 @@ impl Verdict {
         })
     }
 
+    pub fn is_success(&self) -> bool {
+        self.0.error_code.is_none()
+    }
+
     pub fn is_storage_failure(&self) -> bool {
         matches!(self.0.error_code, ErrorCode::REQUEST_TIMED_OUT | ErrorCode::NOT_ENOUGH_REPLICAS)
     }

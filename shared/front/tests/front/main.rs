@@ -1,0 +1,6 @@
+//! The front through its public interface.
+
+#![cfg(test)]
+
+mod parts;
+mod sockets;
