@@ -145,7 +145,7 @@ fn storage_belongs_to_one_cluster() {
 #[tokio::test(flavor = "multi_thread")]
 async fn missing_aws_settings_stop_it_with_one_line() {
     let directory = tempdir().unwrap();
-    let mut server = Server::start([Answer::json_error(400, "UnrecognizedClientException")]).await.unwrap();
+    let server = Server::start([Answer::json_error(400, "UnrecognizedClientException")]).await.unwrap();
     let bare = format!("WADI_STORAGE_ENGINE=dynamodb://table?bucket=bucket AWS_ENDPOINT_URL={}", server.url());
     let with_region = format!("{bare} AWS_REGION=us-east-1");
     let whole = format!("{with_region} AWS_ACCESS_KEY_ID=dummy AWS_SECRET_ACCESS_KEY=dummy");
@@ -154,6 +154,22 @@ async fn missing_aws_settings_stop_it_with_one_line() {
     assert_refused(&directory, &with_region, "no AWS credentials");
     assert_refused(&directory, &format!("{whole} AWS_ENDPOINT_URL_S3=minio"), "set AWS_ENDPOINT_URL_S3 to");
     assert_refused(&directory, &whole, "rejects the AWS credentials");
-    server.stop().await;
-    assert_refused(&directory, &format!("{whole} storage init"), "cannot reach DynamoDB");
+    let refusing = Server::refusing().unwrap();
+    let words = format!("{whole} AWS_ENDPOINT_URL_DYNAMODB={} storage init", refusing.url());
+    assert_refused(&directory, &words, &format!("cannot reach DynamoDB at {}", refusing.url()));
+}
+
+#[test]
+fn the_docs_give_every_flag_and_its_default() {
+    let docs = include_str!("../../../docs/configuration.md");
+    let help = Wadi::start(&tempdir().unwrap(), "broker -h").stdout.clone();
+    let flags: Vec<_> = help.split("\n      --").skip(1).collect();
+    assert!(flags.len() >= 10, "{help}");
+
+    for text in flags {
+        let name = text.split(' ').next().unwrap();
+        let default = text.split_once("[default: ").and_then(|(_, rest)| rest.split(']').next());
+        let row = format!("| `--{name}` | {}", default.map(|value| format!("`{value}`")).unwrap_or_default());
+        assert!(docs.contains(&row), "docs/configuration.md lacks: {row}");
+    }
 }

@@ -66,10 +66,11 @@ async fn a_call_is_sent_once_and_claims_no_more_than_its_answer_proves() {
 
 #[tokio::test]
 async fn silence_is_unknown_and_a_refused_connection_never_ran() {
-    let (mut server, lambda) = lambda([Answer::Silence]).await;
+    let (_server, lambda) = lambda([Answer::Silence]).await;
     assert_eq!(outcome(&lambda, call(1, 500)).await, "unknown");
 
-    server.stop().await;
+    let server = Server::refusing().unwrap();
+    let lambda = Lambda::new(&server.config().await, "broker");
 
     assert_eq!(outcome(&lambda, call(1, 60_000)).await, "never ran");
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_credential_types::Credentials;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::{JoinHandle, JoinSet};
 
 /// What the server does once it has read a request.
@@ -35,6 +35,12 @@ impl Answer {
         Self::http(status, &[], &format!("<Error><Code>{code}</Code><Message>scripted</Message></Error>"))
     }
 
+    /// What Lambda's Runtime API gives a function that asks for its next event.
+    pub fn invocation(event: &str) -> Self {
+        let headers = ["lambda-runtime-aws-request-id: request-1", "lambda-runtime-deadline-ms: 99999999999999"];
+        Self::http(200, &headers, event)
+    }
+
     pub fn hang_up() -> Self {
         Self::Raw(String::new())
     }
@@ -47,6 +53,7 @@ pub struct Request {
     pub body: Vec<u8>,
 }
 
+#[derive(Default)]
 struct Script {
     answers: VecDeque<Answer>,
     requests: Vec<Request>,
@@ -74,6 +81,18 @@ impl Server {
         Ok(Self { url, script, task })
     }
 
+    /// Holds a port, so that nothing else can take it, and refuses connections to it.
+    pub fn refusing() -> io::Result<Self> {
+        let socket = TcpSocket::new_v4()?;
+        socket.bind(([127, 0, 0, 1], 0).into())?;
+        let url = format!("http://{}", socket.local_addr()?);
+        let task = tokio::spawn(async move {
+            let _held = socket;
+            std::future::pending().await
+        });
+        Ok(Self { url, script: Arc::default(), task })
+    }
+
     /// Settings that send every service here, with dummy credentials.
     pub async fn config(&self) -> SdkConfig {
         aws_config::defaults(BehaviorVersion::latest())
@@ -90,12 +109,6 @@ impl Server {
 
     pub fn requests(&self) -> Vec<Request> {
         lock(&self.script).requests.clone()
-    }
-
-    /// Once this returns, connections are refused.
-    pub async fn stop(&mut self) {
-        self.task.abort();
-        drop((&mut self.task).await);
     }
 }
 

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use aws_config::SdkConfig;
+use aws_config::timeout::TimeoutConfig;
 use aws_sdk_dynamodb::error::BuildError;
 use aws_sdk_dynamodb::types::{
     AttributeDefinition, BillingMode, KeySchemaElement, KeyType, ScalarAttributeType, TableDescription, TableStatus,
@@ -19,6 +20,8 @@ const KEYS: [(&str, KeyType); 2] = [(PARTITION_KEY, KeyType::Hash), (SORT_KEY, K
 /// Never written. Unlike HEAD, a GET says why it failed, and S3 admits that a key is missing only to those who may
 /// list the bucket, which the engine relies on.
 const PROBE_KEY: &str = "wadi-probe";
+/// For all the attempts of one check, so that an endpoint that never answers does not hold up the error.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
 const TABLE_CREATION_WAIT_MAX: Duration = Duration::from_secs(120);
 const TABLE_CREATION_POLL: Duration = Duration::from_millis(500);
 const CREATE_IT: &str = "create it with `wadi storage init`, or correct --storage-engine or AWS_REGION";
@@ -93,7 +96,9 @@ impl Location {
 
     async fn table_state(&self) -> Result<TableState, OpenError> {
         let name = &self.table.name;
-        let answer = self.table.client.describe_table().table_name(name).send().await;
+        let limit = aws_sdk_dynamodb::config::Builder::default().timeout_config(check_timeouts());
+        let answer =
+            self.table.client.describe_table().table_name(name).customize().config_override(limit).send().await;
         let table = match answer.map_err(|error| Failure::new(Service::DynamoDb, &error)) {
             Ok(answer) => answer.table.ok_or_else(|| {
                 OpenError("the DynamoDB endpoint is some other server: check AWS_ENDPOINT_URL_DYNAMODB".to_owned())
@@ -112,7 +117,9 @@ impl Location {
 
     async fn has_bucket(&self) -> Result<bool, OpenError> {
         let bucket = &self.blobs.bucket;
-        let Err(error) = self.blobs.client.get_object().bucket(bucket).key(PROBE_KEY).send().await else {
+        let limit = aws_sdk_s3::config::Builder::default().timeout_config(check_timeouts());
+        let probe = self.blobs.client.get_object().bucket(bucket).key(PROBE_KEY).customize().config_override(limit);
+        let Err(error) = probe.send().await else {
             return Ok(true);
         };
         match Failure::new(Service::S3, &error) {
@@ -161,6 +168,10 @@ impl Location {
             Err(failure) => Err(self.advise(&failure, "s3:CreateBucket")),
         }
     }
+}
+
+fn check_timeouts() -> TimeoutConfig {
+    wadi_aws::timeouts(dynamodb::ATTEMPT_TIMEOUT).into_builder().operation_timeout(CHECK_TIMEOUT).build()
 }
 
 fn bad_bucket_name(bucket: &str) -> OpenError {

@@ -71,15 +71,14 @@ async fn a_write_is_sent_once_and_claims_no_more_than_its_answer_proves() {
 
 #[tokio::test]
 async fn a_write_that_times_out_is_unknown_and_one_that_cannot_connect_is_not() {
-    let (mut server, mut table) = table([Answer::Silence]).await;
-    let patient =
-        std::mem::replace(&mut table.client, dynamodb::client(&server.config().await, Duration::from_millis(200)));
-    assert_eq!(put_and_delete(&table).await, ["unknown"; 2]);
+    for (server, timeout_ms, outcome) in
+        [(Server::start([Answer::Silence]).await, 200, "unknown"), (Server::refusing(), 60_000, "unavailable")]
+    {
+        let server = server.unwrap();
+        let client = dynamodb::client(&server.config().await, Duration::from_millis(timeout_ms));
 
-    server.stop().await;
-    table.client = patient;
-
-    assert_eq!(put_and_delete(&table).await, ["unavailable"; 2]);
+        assert_eq!(put_and_delete(&DynamoTable { client, name: "table".into() }).await, [outcome; 2]);
+    }
 }
 
 #[tokio::test]

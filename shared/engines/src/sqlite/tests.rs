@@ -15,6 +15,18 @@ fn item() -> Item {
     Item { version: Version(1), value: "value".into() }
 }
 
+fn size_of(directory: &TempDir) -> u64 {
+    directory.path().read_dir().unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum()
+}
+
+async fn until_smaller(directory: &TempDir, bytes: u64) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while size_of(directory) > bytes {
+        assert!(Instant::now() < deadline, "still {} bytes", size_of(directory));
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
 async fn refusal(path: PathBuf) -> String {
     open(path).await.err().unwrap().to_string()
 }
@@ -75,22 +87,34 @@ async fn reads_go_on_while_writes_wait_and_the_waiting_writes_share_commits() {
 #[tokio::test]
 async fn the_files_shrink_after_deletes() {
     let directory = tempdir().unwrap();
-    let size = || directory.path().read_dir().unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum::<u64>();
     let store = open(file(&directory)).await.unwrap();
     let mut names: Vec<_> = (0..200).map(|number| number.to_string()).collect();
     let bytes = Bytes::from(vec![1; 100_000]);
     try_join_all(names.iter().map(|name| store.blobs.put(name, bytes.clone()))).await.unwrap();
-    assert!(size() > 20_000_000);
+    assert!(size_of(&directory) > 20_000_000);
 
     let last = names.pop().unwrap();
     store.blobs.delete(&names).await.unwrap();
 
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while size() > 500_000 {
-        assert!(Instant::now() < deadline, "still {} bytes", size());
-        tokio::time::sleep(Duration::from_millis(20)).await;
-    }
+    until_smaller(&directory, 500_000).await;
     assert!(store.blobs.get(&last, None).await == Ok(Some(bytes)));
+}
+
+#[tokio::test]
+async fn a_log_that_a_reader_kept_long_is_cut_once_it_has_gone() {
+    let directory = tempdir().unwrap();
+    let store = open(file(&directory)).await.unwrap();
+    let reader = Connection::open(file(&directory)).unwrap();
+    reader.execute_batch("BEGIN; CREATE TEMP TABLE copy AS SELECT * FROM items").unwrap();
+    for byte in 0..200 {
+        let item = Item { version: Version(1), value: vec![byte; 380_000].into() };
+        store.table.put(&Key::new("p", "s"), item, Expect::Anything).await.unwrap();
+    }
+    assert!(size_of(&directory) > 70_000_000);
+
+    drop(reader);
+
+    until_smaller(&directory, 2_000_000).await;
 }
 
 #[tokio::test]

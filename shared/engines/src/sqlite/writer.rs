@@ -23,6 +23,8 @@ const SHRINK_PAGES_MIN: i64 = 16;
 const SHRINK_PAGES_MAX: i64 = 2048;
 /// Writes wait while the log is cut, so that waits only this long for readers.
 const SHRINK_LOCK_WAIT_MAX: Duration = Duration::from_millis(20);
+/// SQLite starts the log afresh only at a moment with no readers, which steady reads may never give it.
+const LOG_BYTES_MAX: u64 = 64 * 1024 * 1024;
 
 pub enum Change {
     /// Without an item, a delete.
@@ -45,6 +47,7 @@ pub struct Write {
 
 /// Serves writes until the queue closes.
 pub fn run(mut connection: Connection, queue: &Receiver<Box<Write>>) {
+    let log = format!("{}-wal", connection.path().unwrap_or_default());
     // The last process may have died between a delete and its shrinking.
     let mut shrinker = Shrinker { due: Some(Instant::now() + SHRINK_DELAY), log_is_long: false };
     loop {
@@ -59,6 +62,10 @@ pub fn run(mut connection: Connection, queue: &Receiver<Box<Write>>) {
                     shrinker.due.get_or_insert_with(|| Instant::now() + SHRINK_DELAY);
                 }
                 commit_and_reply(&mut connection, writes);
+                if std::fs::metadata(&log).is_ok_and(|log| log.len() > LOG_BYTES_MAX) {
+                    shrinker.log_is_long = true;
+                    shrinker.due.get_or_insert_with(Instant::now);
+                }
             }
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
