@@ -9,7 +9,7 @@ use wadi_envelope::{Call, CallBody, Failure, Payload, Ping, ReplyBody};
 
 /// Pings one process twice, and returns its reasons for refusing.
 async fn two_refusals(storage: &Server, variables: &[(&str, &str)]) -> Vec<String> {
-    let ping = Call { deadline_ms: i64::MAX, body: Some(CallBody::Ping(Ping {})), ..Call::default() };
+    let ping = Call { deadline_ms: i64::MAX, body: Some(CallBody::Ping(Ping::default())), ..Call::default() };
     let event = Answer::invocation(&serde_json::to_string(&Payload::of_call(&ping)).unwrap());
     let accepted = Answer::http(202, &[], "");
     let lambda = Server::start([event.clone(), accepted.clone(), event, accepted, Answer::Silence]).await.unwrap();

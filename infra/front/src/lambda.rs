@@ -74,8 +74,11 @@ impl Lambda {
 
     /// A passing throttle is no reason not to start.
     async fn ping_patiently(&self) -> Result<Reply, InvokeError> {
-        let ping =
-            Call { deadline_ms: now_ms() + PING_TIMEOUT_MS, body: Some(CallBody::Ping(Ping {})), ..Call::default() };
+        let ping = Call {
+            deadline_ms: now_ms() + PING_TIMEOUT_MS,
+            body: Some(CallBody::Ping(Ping::default())),
+            ..Call::default()
+        };
         for attempt in 1..PING_ATTEMPTS_MAX {
             match self.invoke(ping.clone()).await {
                 Err(InvokeError::Sdk(Failure { cause: Cause::Status(429 | 500..), .. })) => {

@@ -7,11 +7,11 @@ use wadi_envelope::{Answers, Call, CallBody, Done, Failure, Poll, Reply, ReplyBo
 use wadi_store::Store;
 
 use crate::cache::Cache;
-use crate::context::{Context, DEFAULT_TENANT, Process};
+use crate::context::{Context, Process};
 use crate::error::{Error, Result};
 use crate::sources::System;
 use crate::storage::ItemKey;
-use crate::{Clock, Entropy, Settings, UpkeepProgress, api, cluster, groups, parts, upkeep};
+use crate::{Clock, Entropy, Operator, Settings, UpkeepProgress, access, api, cluster, groups, parts, upkeep};
 
 const OPEN_TIMEOUT_MS: i64 = 10_000;
 
@@ -33,23 +33,37 @@ impl Broker {
         entropy: Arc<dyn Entropy>,
     ) -> Result<Self> {
         let process = Process { store, settings, clock, entropy, cache: Cache::default() };
-        cluster::id(&Context::new(&process, DEFAULT_TENANT, process.clock.now_ms() + OPEN_TIMEOUT_MS)).await?;
+        cluster::id(&Context::without_tenant(&process, process.clock.now_ms() + OPEN_TIMEOUT_MS)).await?;
         Ok(Self { process })
     }
 
     /// Every write is finished, or given up, by the time this returns.
     pub async fn handle(&self, call: Call) -> Reply {
         let kind = call.kind();
-        let mut cx = Context::new(&self.process, DEFAULT_TENANT, call.deadline_ms);
+        let mut cx = Context::without_tenant(&self.process, call.deadline_ms);
+        let mut reply = Reply::default();
+        let admitted = match call.body {
+            Some(CallBody::Ping(_) | CallBody::Renew(_) | CallBody::Login(_)) => Ok(()),
+            _ => access::enter(&self.process, &call, &mut reply).await.map(|admitted| cx = admitted),
+        };
         cx.front_id = call.front_id;
         if call.reply_bytes_max > 0 {
             cx.reply_bytes_max = usize::try_from(call.reply_bytes_max).unwrap_or(usize::MAX);
         }
-        let body = serve_within_limit(&cx, call).await.unwrap_or_else(|failure| {
+        let body = match admitted {
+            Ok(()) => serve_within_limit(&cx, call).await,
+            Err(refusal) => Err(refusal),
+        };
+        let body = body.unwrap_or_else(|failure| {
             tracing::warn!(kind, %failure, "a call failed");
             ReplyBody::Failure(Failure { message: failure.to_string(), changed_nothing: !cx.may_have_written() })
         });
-        Reply { body: Some(body), changed: cx.into_changed() }
+        Reply { body: Some(body), changed: cx.into_changed(), ..reply }
+    }
+
+    /// Manages tenants and users, with nobody's leave: whoever can open the storage is the operator.
+    pub fn operator(&self) -> Operator<'_> {
+        Operator::new(&self.process)
     }
 
     /// Does due work for about `budget`; the last job may take up to 30 s more. Safe to run twice at once, or to drop.
@@ -76,7 +90,11 @@ async fn serve(cx: &Context<'_>, body: Option<CallBody>) -> Result<ReplyBody> {
     let done = |()| ReplyBody::Done(Done {});
     let answers = |answers| ReplyBody::Answers(Answers { answers });
     match body {
+        Some(CallBody::Ping(ping)) if cx.settings().authentication && !ping.authenticates => Err(Error::Unavailable(
+            "the function requires authentication: start the front with --authentication".to_owned(),
+        )),
         Some(CallBody::Ping(_)) => cluster::id(cx).await.map(drop).map(done),
+        Some(CallBody::Login(login)) => Box::pin(access::log_in(cx, &login)).await.map(ReplyBody::Login),
         Some(CallBody::Request(request)) => Ok(answers(vec![api::answer(cx, &request).await?])),
         Some(CallBody::Flush(flush)) => Box::pin(api::produce::handle(cx, &flush)).await.map(ReplyBody::Flushed),
         Some(CallBody::Group(call)) => Box::pin(groups::serve(cx, &call)).await.map(answers),

@@ -1,4 +1,5 @@
-//! What a warm process remembers. Only things that never change belong here, so nothing is ever stale.
+//! What a warm process remembers. Nothing is ever dropped for being stale, so an entry either never changes or
+//! says when it was read.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -21,6 +22,7 @@ struct Generations {
 
 impl Generations {
     fn insert(&mut self, key: String, value: Bytes) {
+        self.old.remove(&key);
         if self.young_bytes > GENERATION_BYTES_MAX {
             self.old = std::mem::take(&mut self.young);
             self.young_bytes = 0;

@@ -21,7 +21,7 @@ struct Identity {
 /// The tenant's cluster id, which is fixed on first use.
 pub async fn id(cx: &Context<'_>) -> Result<String> {
     let key = ItemKey::new("cluster", "identity");
-    let wanted = cx.settings().cluster_id.as_ref();
+    let wanted = cx.settings().cluster_id.as_ref().filter(|_| cx.tenant().is_default());
     let stored = match cx.storage().get_immutable::<Identity>(&key).await? {
         Some(identity) => identity.cluster_id,
         None => {

@@ -7,15 +7,15 @@ use std::time::Duration;
 
 use uuid::Uuid;
 use wadi_envelope::{TimedId, Watch};
+use wadi_protocol::ErrorCode;
 use wadi_store::{Store, Version};
 
+use crate::access::{Principal, Tenant};
 use crate::cache::Cache;
 use crate::error::{Error, Result};
 use crate::storage::{ItemKey, Storage};
 use crate::{Clock, Entropy, Settings};
 
-/// Without authentication everything belongs to this tenant.
-pub const DEFAULT_TENANT: &str = "default";
 /// No tenant can have this name.
 const GLOBAL_SCOPE: &str = "_global";
 const BACK_OFF_MS_MAX: u64 = 256;
@@ -31,41 +31,60 @@ pub struct Process {
 
 pub struct Context<'a> {
     process: &'a Process,
-    tenant: &'a str,
+    tenant: Tenant,
     deadline_ms: i64,
     /// The front that is calling; zero in upkeep.
     pub front_id: u64,
     /// What a reply should fit in, to travel in one piece.
     pub reply_bytes_max: usize,
+    /// One for each of the call's grants; none in upkeep.
+    pub principals: Vec<Option<Principal>>,
     wrote: AtomicBool,
     changed: Mutex<BTreeMap<String, u64>>,
 }
 
 impl<'a> Context<'a> {
-    pub fn new(process: &'a Process, tenant: &'a str, deadline_ms: i64) -> Self {
+    pub fn new(process: &'a Process, tenant: Tenant, deadline_ms: i64) -> Self {
         Self {
             process,
             tenant,
             deadline_ms,
             front_id: 0,
             reply_bytes_max: usize::MAX,
+            principals: Vec::new(),
             wrote: AtomicBool::new(false),
             changed: Mutex::default(),
         }
     }
 
-    /// This tenant's items and blobs.
-    pub fn storage(&self) -> Storage<'_> {
-        Storage::new(self, self.process, self.tenant)
+    /// For the steps that come before a tenant is known. Its own storage is the default tenant's.
+    pub fn without_tenant(process: &'a Process, deadline_ms: i64) -> Self {
+        Self::new(process, Tenant::implicit(), deadline_ms)
     }
 
-    /// The lists of fronts and of due work, which are all that tenants share.
+    /// For the code that decides which tenant a caller is. A handler has no use for it.
+    pub fn switch_to(&self, tenant: Tenant) -> Self {
+        Self::new(self.process, tenant, self.deadline_ms)
+    }
+
+    /// This tenant's items and blobs.
+    pub fn storage(&self) -> Storage<'_> {
+        Storage::new(self, self.process, &self.tenant.scope)
+    }
+
+    /// The lists of tenants, fronts and due work, and the key that signs grants, which are all that tenants share.
     pub fn global_lists(&self) -> Storage<'_> {
         Storage::new(self, self.process, GLOBAL_SCOPE)
     }
 
-    pub fn tenant(&self) -> &str {
-        self.tenant
+    pub fn tenant(&self) -> &Tenant {
+        &self.tenant
+    }
+
+    /// Whom one of the call's grants stands for. An error if it no longer holds.
+    pub fn principal(&self, grant: u32) -> Result<&Principal> {
+        let lost = || Error::kafka(ErrorCode::SASL_AUTHENTICATION_FAILED, "The login no longer holds.");
+        self.principals.get(grant as usize).and_then(Option::as_ref).ok_or_else(lost)
     }
 
     pub fn settings(&self) -> &Settings {
@@ -92,6 +111,10 @@ impl<'a> Context<'a> {
 
     pub fn random(&self) -> u64 {
         self.process.entropy.next_u64()
+    }
+
+    pub fn random_bytes(&self, count: usize) -> Vec<u8> {
+        std::iter::repeat_with(|| self.random().to_le_bytes()).flatten().take(count).collect()
     }
 
     pub fn random_uuid(&self) -> Uuid {

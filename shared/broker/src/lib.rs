@@ -3,6 +3,7 @@
 //! Any call may run late, twice, beside any other, or die at any await. So a handler chains single-item conditional
 //! writes, and it is safe to stop after any of them. `docs/architecture.md` has the design.
 
+mod access;
 mod api;
 mod broker;
 mod cache;
@@ -12,6 +13,7 @@ mod error;
 mod groups;
 mod log;
 mod offsets;
+mod operator;
 mod parts;
 mod settings;
 mod sources;
@@ -21,8 +23,10 @@ mod testing;
 mod topics;
 mod upkeep;
 
+pub use access::{Secret, TokenRules};
 pub use broker::Broker;
 pub use error::Error;
+pub use operator::{NewUser, Operator, TenantInfo, UserInfo};
 pub use settings::Settings;
 pub use sources::{Clock, Entropy};
 pub use upkeep::UpkeepProgress;

@@ -1,3 +1,5 @@
+use crate::{Secret, TokenRules};
+
 /// What an operator may choose. Start from `Settings::default()`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -7,6 +9,12 @@ pub struct Settings {
     /// For a topic that is created without a partition count.
     pub default_partitions: i32,
     pub auto_create_topics: bool,
+    /// Whether every call needs a grant. If not, a call without one is the default tenant's, and may do anything there.
+    pub authentication: bool,
+    /// Turns on OAUTHBEARER.
+    pub tokens: Option<TokenRules>,
+    /// Only a front sees a client's certificate, so only a front that knows this is believed about one.
+    pub front_secret: Option<Secret>,
     /// How long the first rebalance of an empty classic group waits for one more member.
     pub group_initial_rebalance_delay_ms: i64,
     /// For members of the consumer protocol, which leaves this and the next to the broker.
@@ -23,6 +31,9 @@ impl Default for Settings {
             cluster_id: None,
             default_partitions: 1,
             auto_create_topics: true,
+            authentication: false,
+            tokens: None,
+            front_secret: None,
             group_initial_rebalance_delay_ms: 500,
             group_consumer_session_timeout_ms: 45_000,
             group_consumer_heartbeat_interval_ms: 5_000,

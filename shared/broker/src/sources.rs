@@ -12,6 +12,7 @@ pub trait Clock: Send + Sync {
     async fn sleep(&self, duration: Duration);
 }
 
+/// Keys and salts come from it too, so outside tests it must be cryptographically secure.
 pub trait Entropy: Send + Sync {
     fn next_u64(&self) -> u64;
 }

@@ -7,12 +7,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use rand::{RngCore, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use wadi_envelope::{Answer, AnswerBody, Call, CallBody, KafkaRequest, Reply, ReplyBody};
+use wadi_envelope::{Answer, AnswerBody, Call, CallBody, Grant, KafkaRequest, Reply, ReplyBody};
 use wadi_protocol::{Request, Response};
 use wadi_store::Store;
 use wadi_store::testing::Tap;
 
-use crate::context::{Context, DEFAULT_TENANT};
+use crate::context::Context;
 use crate::{Broker, Clock, Entropy, Settings, UpkeepProgress};
 
 const START_MS: i64 = 1_800_000_000_000;
@@ -60,7 +60,7 @@ impl Cluster {
         let (clock, entropy) = (self.sources.clone(), self.sources.clone());
         let broker = Broker::open_with(tap.store(), self.settings.clone(), clock, entropy).await.unwrap();
         tap.take_operations();
-        Node { broker, tap, front_id: self.sources.next_u64() }
+        Node { broker, tap, front_id: self.sources.next_u64(), grants: Vec::new() }
     }
 
     pub fn now_ms(&self) -> i64 {
@@ -76,6 +76,8 @@ pub struct Node {
     pub broker: Broker,
     pub tap: Tap,
     pub front_id: u64,
+    /// What its calls carry.
+    pub grants: Vec<Grant>,
 }
 
 impl Node {
@@ -84,13 +86,19 @@ impl Node {
     }
 
     pub fn context(&self) -> Context<'_> {
-        let mut cx = Context::new(&self.broker.process, DEFAULT_TENANT, self.deadline_ms());
+        let mut cx = Context::without_tenant(&self.broker.process, self.deadline_ms());
         cx.front_id = self.front_id;
         cx
     }
 
     pub fn envelope(&self, body: CallBody) -> Call {
-        Call { front_id: self.front_id, deadline_ms: self.deadline_ms(), reply_bytes_max: 0, body: Some(body) }
+        Call {
+            front_id: self.front_id,
+            deadline_ms: self.deadline_ms(),
+            grants: self.grants.clone(),
+            reply_bytes_max: 0,
+            body: Some(body),
+        }
     }
 
     pub async fn call(&self, body: CallBody) -> Reply {

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::{Flush, TimedId, Watch};
+use crate::{Flush, Grant, Login, TimedId, Watch};
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Call {
@@ -15,8 +15,12 @@ pub struct Call {
     /// A larger reply is stored, and comes back as a [`crate::StoredReply`]. Zero means no limit.
     #[prost(uint64, tag = "3")]
     pub reply_bytes_max: u64,
+    /// Who is calling: grants of one tenant, of which at least one must hold. None at all means the default tenant,
+    /// where authentication is off.
+    #[prost(message, repeated, tag = "4")]
+    pub grants: Vec<Grant>,
     /// `None` when it is of a kind that this release does not know.
-    #[prost(oneof = "CallBody", tags = "10, 11, 12, 13, 14, 15, 16, 17, 18")]
+    #[prost(oneof = "CallBody", tags = "10, 11, 12, 13, 14, 15, 16, 17, 18, 19")]
     pub body: Option<CallBody>,
 }
 
@@ -50,6 +54,9 @@ pub enum CallBody {
     /// Reply: `Chunk`.
     #[prost(message, tag = "18")]
     ReadReply(ReadReply),
+    /// Needs no grant, as `Ping` and `Renew` don't. Reply: `Login`.
+    #[prost(message, tag = "19")]
+    Login(Login),
 }
 
 impl Call {
@@ -65,13 +72,18 @@ impl Call {
             Some(CallBody::Part(_)) => "part",
             Some(CallBody::Assemble(_)) => "assemble",
             Some(CallBody::ReadReply(_)) => "read-reply",
+            Some(CallBody::Login(_)) => "login",
             None => "unknown",
         }
     }
 }
 
 #[derive(Clone, Copy, PartialEq, prost::Message)]
-pub struct Ping {}
+pub struct Ping {
+    /// Whether the front requires a login. The handlers refuse a front that would let nobody in.
+    #[prost(bool, tag = "1")]
+    pub authenticates: bool,
+}
 
 /// One Kafka request, and what the front knows of its connection.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -99,6 +111,9 @@ pub struct KafkaRequest {
     /// From this request's last [`crate::NotYet`]; empty the first time.
     #[prost(bytes = "bytes", tag = "9")]
     pub resume: Bytes,
+    /// An index into [`Call::grants`], if there are any.
+    #[prost(uint32, tag = "10")]
+    pub grant: u32,
 }
 
 /// All that a front has waiting for one group's membership, so that it costs one read and at most one write:

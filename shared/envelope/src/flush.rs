@@ -25,6 +25,12 @@ pub struct FlushProducer {
     pub version: i32,
     #[prost(string, optional, tag = "2")]
     pub transactional_id: Option<String>,
+    /// An index into [`crate::Call::grants`], if there are any.
+    #[prost(uint32, tag = "3")]
+    pub grant: u32,
+    /// The client's IP address.
+    #[prost(string, tag = "4")]
+    pub client_host: String,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

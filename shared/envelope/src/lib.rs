@@ -1,11 +1,13 @@
 //! What passes between a front and the handlers. Fields are numbered, so that the format can grow while fronts and
 //! functions of different releases work together.
 
+mod access;
 mod call;
 mod flush;
 mod payload;
 mod reply;
 
+pub use access::{Certificate, Grant, GrantUpdate, Login, LoginStep, MECHANISMS, Quotas, Session};
 pub use call::{Assemble, Call, CallBody, GroupCall, KafkaRequest, Part, Ping, Poll, ReadReply, Renew};
 pub use flush::{
     BatchOutcome, FLUSH_BATCHES_PER_PARTITION_MAX, Flush, FlushBatch, FlushPartition, FlushProducer, Flushed,

@@ -2,15 +2,22 @@
 
 use bytes::Bytes;
 
-use crate::{Flushed, TimedId, Watch};
+use crate::{Flushed, GrantUpdate, LoginStep, Quotas, TimedId, Watch};
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Reply {
     /// The items that this call wrote and that a request may be waiting for, at their new versions.
     #[prost(message, repeated, tag = "1")]
     pub changed: Vec<Watch>,
+    /// What became of those of the call's grants that were renewed or no longer hold. A request that came with one
+    /// that no longer holds was not served, and its connection is to be closed.
+    #[prost(message, repeated, tag = "2")]
+    pub grants: Vec<GrantUpdate>,
+    /// The calling tenant's, as they are now.
+    #[prost(message, optional, tag = "3")]
+    pub quotas: Option<Quotas>,
     /// `None` when it is of a kind that this release does not know.
-    #[prost(oneof = "ReplyBody", tags = "10, 11, 12, 13, 14, 15")]
+    #[prost(oneof = "ReplyBody", tags = "10, 11, 12, 13, 14, 15, 16")]
     pub body: Option<ReplyBody>,
 }
 
@@ -28,6 +35,8 @@ pub enum ReplyBody {
     Stored(StoredReply),
     #[prost(bytes = "bytes", tag = "15")]
     Chunk(Bytes),
+    #[prost(message, tag = "16")]
+    Login(LoginStep),
 }
 
 impl Reply {
@@ -39,7 +48,7 @@ impl Reply {
 
 impl From<ReplyBody> for Reply {
     fn from(body: ReplyBody) -> Self {
-        Self { changed: Vec::new(), body: Some(body) }
+        Self { body: Some(body), ..Self::default() }
     }
 }
 

@@ -23,21 +23,24 @@ pub struct InParts<T>(T);
 impl<T: Transport> Transport for InParts<T> {
     async fn call(&self, mut call: Call) -> Result<Reply, TransportError> {
         call.reply_bytes_max = RAW_BYTES_MAX as u64;
-        let blank = Call { front_id: call.front_id, deadline_ms: call.deadline_ms, ..Call::default() };
+        let blank = Call {
+            front_id: call.front_id,
+            deadline_ms: call.deadline_ms,
+            grants: call.grants.clone(),
+            ..Call::default()
+        };
         if call.encoded_len() > RAW_BYTES_MAX {
             let assemble = self.store(&blank, call.encode_to_vec().into()).await?;
             call.body = Some(CallBody::Assemble(assemble));
         }
-        match self.0.call(call).await? {
-            Reply { body: Some(ReplyBody::Stored(stored)), changed } => {
-                let mut reply = self.read(&blank, stored).await.map_err(|cause| {
-                    TransportError::Unknown(format!("a reply of {} bytes could not be read: {cause}", stored.size))
-                })?;
-                reply.changed.extend(changed);
-                Ok(reply)
-            }
-            reply => Ok(reply),
+        let mut reply = self.0.call(call).await?;
+        if let Some(ReplyBody::Stored(stored)) = reply.body {
+            let whole = self.read(&blank, stored).await.map_err(|cause| {
+                TransportError::Unknown(format!("a reply of {} bytes could not be read: {cause}", stored.size))
+            })?;
+            reply.body = whole.body;
         }
+        Ok(reply)
     }
 }
 

@@ -54,8 +54,8 @@ fn plan(cx: &Context<'_>, topic: &CreatableTopic) -> Result<Plan> {
 }
 
 fn partition_count(cx: &Context<'_>, topic: &CreatableTopic) -> Result<i32> {
-    let default_count = topic.num_partitions == UNSPECIFIED.into();
-    let default_factor = topic.replication_factor == UNSPECIFIED.into();
+    let default_count = topic.num_partitions == i32::from(UNSPECIFIED);
+    let default_factor = topic.replication_factor == i16::from(UNSPECIFIED);
     if topic.assignments.is_empty() {
         if topic.replication_factor < 1 && !default_factor {
             let message = "Replication factor must be larger than 0, or -1 to use the default value.";

@@ -58,7 +58,7 @@ pub fn fetched_batches(data: &PartitionData) -> Vec<Batch> {
 
 impl Node {
     pub fn new_flush(&self, partitions: Vec<FlushPartition>) -> Flush {
-        let producers = vec![FlushProducer { version: 11, transactional_id: None }];
+        let producers = vec![FlushProducer { version: 11, ..FlushProducer::default() }];
         Flush { id: self.context().timed_id(), producers, partitions }
     }
 

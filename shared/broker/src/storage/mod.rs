@@ -20,6 +20,8 @@ use crate::error::Result;
 /// How many storage requests one step of a handler has in flight.
 pub const CONCURRENCY_MAX: usize = 32;
 
+const SCAN_PAGE_ITEMS: usize = 1000;
+
 /// Runs [`CONCURRENCY_MAX`] at a time, each to its end, and gives the results in order.
 pub async fn concurrently<F: Future>(steps: Vec<F>) -> Vec<F::Output> {
     futures::stream::iter(steps).buffered(CONCURRENCY_MAX).collect().await
@@ -29,6 +31,14 @@ pub async fn concurrently<F: Future>(steps: Vec<F>) -> Vec<F::Output> {
 pub struct Loaded<T> {
     pub value: T,
     pub version: Version,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Recent {
+    #[prost(int64, tag = "1")]
+    read_ms: i64,
+    #[prost(bytes = "bytes", optional, tag = "2")]
+    value: Option<bytes::Bytes>,
 }
 
 /// Every key and blob name gets the scope put in front, so this handle can't name another tenant's data.
@@ -66,6 +76,35 @@ impl<'a> Storage<'a> {
         let Some(item) = self.process.store.table.get(&self.key(key)).await? else { return Ok(None) };
         self.process.cache.insert(self.cache_key(key), item.value.clone());
         format::decode(key, item.value).map(Some)
+    }
+
+    /// May be as old as `age_ms_max`, and saves a request if this process has read the item that recently.
+    pub async fn get_recent<T: Message + Default>(self, key: &ItemKey, age_ms_max: i64) -> Result<Option<T>> {
+        let (cache_key, now_ms) = (format!("recent:{}", self.cache_key(key)), self.cx.now_ms());
+        let cached = self.process.cache.get(&cache_key).and_then(|bytes| Recent::decode(bytes).ok());
+        let recent = match cached.filter(|recent| (0..age_ms_max).contains(&(now_ms - recent.read_ms))) {
+            Some(recent) => recent,
+            None => {
+                let value = self.process.store.table.get(&self.key(key)).await?.map(|item| item.value);
+                let recent = Recent { read_ms: now_ms, value };
+                self.process.cache.insert(cache_key, recent.encode_to_vec().into());
+                recent
+            }
+        };
+        recent.value.map(|bytes| format::decode(key, bytes)).transpose()
+    }
+
+    /// Every item under `partition`, ascending.
+    pub async fn scan_all<T: Message + Default>(self, partition: &str) -> Result<Vec<(String, Loaded<T>)>> {
+        let mut all: Vec<(String, Loaded<T>)> = Vec::new();
+        loop {
+            let page = self.scan(partition, all.last().map(|(sort, _)| sort.as_str()), None, SCAN_PAGE_ITEMS).await?;
+            let is_last = page.len() < SCAN_PAGE_ITEMS;
+            all.extend(page);
+            if is_last {
+                return Ok(all);
+            }
+        }
     }
 
     /// Sort keys and items between two exclusive bounds, ascending. Fewer than `limit` only when there are no more.

@@ -25,10 +25,13 @@ pub enum JobKind {
     Transaction = 5,
     /// Forgets a front whose lease has lapsed. The subject is its id.
     Front = 6,
+    /// Erases all that a deleted tenant has left. No subject.
+    EraseTenant = 7,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Job {
+    /// The tenant's scope.
     #[prost(string, tag = "1")]
     pub tenant: String,
     #[prost(enumeration = "JobKind", tag = "2")]
@@ -45,7 +48,7 @@ impl Job {
 }
 
 fn job(cx: &Context<'_>, kind: JobKind, subject: &str) -> Job {
-    Job { tenant: cx.tenant().to_owned(), kind: kind.into(), subject: subject.to_owned() }
+    Job { tenant: cx.tenant().scope.clone(), kind: kind.into(), subject: subject.to_owned() }
 }
 
 /// The same job at the same time is listed once.

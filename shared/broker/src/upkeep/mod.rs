@@ -4,7 +4,8 @@ pub mod due;
 
 use due::{DUE_PARTITION, Job, JobKind};
 
-use crate::context::{Context, DEFAULT_TENANT, Process};
+use crate::access::{STATUS_AGE_MS_MAX, tenants};
+use crate::context::{Context, Process};
 use crate::error::{Error, Result};
 use crate::storage::{ItemKey, Loaded, key_number};
 
@@ -25,12 +26,12 @@ pub enum UpkeepProgress {
 pub async fn run_slice(process: &Process, budget_ms: i64) -> Result<UpkeepProgress> {
     let stop_ms = process.clock.now_ms().saturating_add(budget_ms);
     let deadline_ms = stop_ms.saturating_add(OVERRUN_MS_MAX);
-    let cx = Context::new(process, DEFAULT_TENANT, deadline_ms);
+    let cx = Context::without_tenant(process, deadline_ms);
     let before = key_number(cx.now_ms() + 1);
     let jobs = cx.global_lists().scan::<Job>(DUE_PARTITION, None, Some(&before), JOBS_PER_SLICE_MAX).await?;
     let progress = if jobs.is_empty() { UpkeepProgress::Idle } else { UpkeepProgress::MoreDue };
     for (sort, Loaded { value: job, version }) in jobs {
-        let again_at_ms = run(&Context::new(process, &job.tenant, deadline_ms), &job).await.unwrap_or_else(|failure| {
+        let again_at_ms = run_as_tenant(process, deadline_ms, &job).await.unwrap_or_else(|failure| {
             tracing::warn!(?job, %failure, "an upkeep job failed, and will be tried again");
             Some(cx.now_ms() + FAILED_JOB_DELAY_MS)
         });
@@ -43,6 +44,14 @@ pub async fn run_slice(process: &Process, budget_ms: i64) -> Result<UpkeepProgre
         }
     }
     Ok(progress)
+}
+
+/// A deleted tenant's jobs are dropped, or they could write after its data has been erased.
+async fn run_as_tenant(process: &Process, deadline_ms: i64, job: &Job) -> Result<Option<i64>> {
+    match tenants::of_scope(&Context::without_tenant(process, deadline_ms), &job.tenant, STATUS_AGE_MS_MAX).await? {
+        Some(tenant) => run(&Context::new(process, tenant, deadline_ms), job).await,
+        None => Ok(None),
+    }
 }
 
 /// Does a few seconds of the job at most, and says when it is next due, if ever.

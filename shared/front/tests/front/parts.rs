@@ -52,7 +52,7 @@ impl Transport for Echo {
 }
 
 fn echo(body: Bytes) -> Reply {
-    Reply { changed: vec![Watch::default()], body: Some(ReplyBody::Chunk(body)) }
+    Reply { changed: vec![Watch::default()], body: Some(ReplyBody::Chunk(body)), ..Reply::default() }
 }
 
 fn pattern(size: usize) -> Bytes {

@@ -68,8 +68,11 @@ impl Produces {
                 timeout_ms => (timeout_ms * 4 / 5).clamp(PRODUCE_MS_MIN, REQUEST_MS_MAX),
             };
         let acks_are_valid = matches!(request.acks, -1..=1);
-        let producer =
-            Arc::new(FlushProducer { version: version.into(), transactional_id: request.transactional_id.clone() });
+        let producer = Arc::new(FlushProducer {
+            version: version.into(),
+            transactional_id: request.transactional_id.clone(),
+            ..FlushProducer::default()
+        });
         for (id, partition, records) in self.requests.open(context, id, version, request, deadline) {
             if !acks_are_valid {
                 let verdict = Verdict::error(ErrorCode::INVALID_REQUIRED_ACKS, "acks must be 0, 1 or -1");

@@ -204,7 +204,7 @@ impl Rig {
     }
 
     pub fn reply(&mut self, call: CallId, body: ReplyBody, changed: &[Watch]) {
-        self.input(Input::Replied(call, Ok(Reply { body: Some(body), changed: changed.to_vec() })));
+        self.input(Input::Replied(call, Ok(Reply { body: Some(body), changed: changed.to_vec(), ..Reply::default() })));
     }
 
     pub fn done(&mut self, call: CallId, changed: &[Watch]) {

@@ -1,0 +1,38 @@
+//! Who is calling. Only a credential names a tenant: a login yields a signed grant, and every call's grants are checked
+//! here, so a front is trusted with no more than the credentials that pass through it.
+
+pub mod audit;
+mod grants;
+mod login;
+mod secret;
+mod signing;
+pub mod tenants;
+#[cfg(test)]
+pub mod testing;
+#[cfg(test)]
+mod tests;
+pub mod users;
+
+pub use grants::enter;
+pub use login::{TokenRules, log_in};
+pub use secret::Secret;
+pub use tenants::Tenant;
+
+/// How long a process trusts what it has read of a tenant or a user. With the front's longest wait, it keeps the loss
+/// of access within a minute.
+pub const STATUS_AGE_MS_MAX: i64 = 15_000;
+
+/// A user of the context's tenant.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Principal {
+    pub name: String,
+    /// May do anything inside its tenant.
+    pub is_admin: bool,
+}
+
+impl Principal {
+    /// The caller where authentication is off.
+    pub fn anonymous() -> Self {
+        Self { name: "ANONYMOUS".to_owned(), is_admin: true }
+    }
+}
