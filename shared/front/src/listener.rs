@@ -56,7 +56,7 @@ impl Listener {
             Some(host) => host.clone(),
             None => stream.local_addr()?.ip().to_canonical().to_string(),
         };
-        Ok((stream, Peer { address, advertised_host, advertised_port: self.advertised_port }))
+        Ok((stream, Peer { address, advertised_host, advertised_port: self.advertised_port, certificate: None }))
     }
 }
 

@@ -1,9 +1,18 @@
-//! What differs between the two shapes.
+//! What an operator chooses, and what differs between the two shapes.
 
 use crate::limits::{MIB, Ms};
 
-#[derive(Clone, Debug)]
+/// Not `Debug`, because it holds a secret.
+#[derive(Clone)]
 pub struct Options {
+    /// Whether every connection has to log in.
+    pub authentication: bool,
+    /// The SASL mechanisms on offer. By default, all of [`wadi_envelope::MECHANISMS`] but OAUTHBEARER.
+    pub mechanisms: Vec<&'static str>,
+    /// Shows the handlers that this front may vouch for client certificates.
+    pub front_secret: Option<String>,
+    /// Kafka's `connections.max.reauth.ms`: how long a SASL login lasts at most.
+    pub session_ms_max: Option<Ms>,
     /// There are three budgets of this size: unanswered requests, partly received ones, and unwritten responses.
     pub(crate) budget_bytes: usize,
     pub(crate) flushes_in_flight_max: usize,
@@ -20,6 +29,10 @@ impl Options {
     /// For handlers in the same process, where calls are cheap and quick.
     pub fn embedded() -> Self {
         Self {
+            authentication: false,
+            mechanisms: vec!["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"],
+            front_secret: None,
+            session_ms_max: None,
             budget_bytes: 128 * MIB,
             flushes_in_flight_max: 8,
             flushes_per_partition_max: 1,

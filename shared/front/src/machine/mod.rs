@@ -47,6 +47,14 @@ pub struct Peer {
     pub address: SocketAddr,
     pub advertised_host: String,
     pub advertised_port: u16,
+    pub certificate: Option<PeerCertificate>,
+}
+
+/// A client certificate that the TLS handshake has verified.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PeerCertificate {
+    pub common_name: String,
+    pub not_after_ms: i64,
 }
 
 pub enum Input {

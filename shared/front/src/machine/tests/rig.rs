@@ -113,7 +113,7 @@ impl Rig {
         let clock = self.clock();
         self.clients.entry(id).or_insert_with(|| {
             let address = ([10, 0, 0, 9], 4000).into();
-            let peer = Peer { address, advertised_host: "wadi".into(), advertised_port: 9092 };
+            let peer = Peer { address, advertised_host: "wadi".into(), advertised_port: 9092, certificate: None };
             self.machine.handle(clock, Input::Connected(id, peer));
             Client::default()
         })
