@@ -17,6 +17,9 @@ fn settings(flags: &HandlerFlags) -> Settings {
     settings.default_partitions = flags.default_partitions;
     settings.auto_create_topics = flags.auto_create_topics;
     settings.upkeep_settle_ms = flags.upkeep_settle_ms;
+    settings.offsets_retention_ms = flags.offsets_retention_ms;
+    settings.transaction_max_timeout_ms = flags.transaction_max_timeout_ms;
+    settings.transactional_id_expiration_ms = flags.transactional_id_expiration_ms;
     settings
 }
 

@@ -19,6 +19,7 @@ mod storage;
 #[cfg(test)]
 mod testing;
 mod topics;
+mod transactions;
 mod upkeep;
 
 pub use broker::Broker;

@@ -1,3 +1,5 @@
+const WEEK_MS: i64 = 7 * 24 * 60 * 60 * 1000;
+
 /// What an operator may choose. Start from `Settings::default()`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -15,6 +17,12 @@ pub struct Settings {
     /// How old a flush must be before upkeep merges it. A flush that takes longer than this to commit may fail, so
     /// it has to cover the front's retries and the difference between any two clocks.
     pub upkeep_settle_ms: i64,
+    /// How long a group's offsets are kept once it no longer uses them.
+    pub offsets_retention_ms: i64,
+    /// The longest `transaction.timeout.ms` that a producer may ask for.
+    pub transaction_max_timeout_ms: i32,
+    /// How long an idle transactional id is remembered.
+    pub transactional_id_expiration_ms: i64,
 }
 
 impl Default for Settings {
@@ -27,6 +35,9 @@ impl Default for Settings {
             group_consumer_session_timeout_ms: 45_000,
             group_consumer_heartbeat_interval_ms: 5_000,
             upkeep_settle_ms: 120_000,
+            offsets_retention_ms: WEEK_MS,
+            transaction_max_timeout_ms: 900_000,
+            transactional_id_expiration_ms: WEEK_MS,
         }
     }
 }

@@ -43,6 +43,21 @@ pub struct HandlerFlags {
     #[arg(long, env = "WADI_UPKEEP_SETTLE_MS", value_name = "MS", default_value_t = 120_000)]
     #[arg(value_parser = value_parser!(i64).range(0..=86_400_000), allow_negative_numbers = true)]
     pub upkeep_settle_ms: i64,
+
+    /// How long a group's offsets are kept once it no longer uses them
+    #[arg(long, env = "WADI_OFFSETS_RETENTION_MS", value_name = "MS", default_value_t = 604_800_000)]
+    #[arg(value_parser = value_parser!(i64).range(60_000..), allow_negative_numbers = true)]
+    pub offsets_retention_ms: i64,
+
+    /// The longest transaction.timeout.ms that a producer may ask for
+    #[arg(long, env = "WADI_TRANSACTION_MAX_TIMEOUT_MS", value_name = "MS", default_value_t = 900_000)]
+    #[arg(value_parser = value_parser!(i32).range(1..), allow_negative_numbers = true)]
+    pub transaction_max_timeout_ms: i32,
+
+    /// How long an idle transactional id is remembered
+    #[arg(long, env = "WADI_TRANSACTIONAL_ID_EXPIRATION_MS", value_name = "MS", default_value_t = 604_800_000)]
+    #[arg(value_parser = value_parser!(i64).range(1..), allow_negative_numbers = true)]
+    pub transactional_id_expiration_ms: i64,
 }
 
 impl HandlerFlags {

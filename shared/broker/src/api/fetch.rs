@@ -79,7 +79,8 @@ async fn open<'a>(cx: &Context<'_>, version: i16, request: &'a Request) -> Resul
     };
     let wanted: Vec<_> = request.topics.iter().map(wanted).collect();
     let mut shares = Vec::new();
-    for (topic, found) in request.topics.iter().zip(partitions::open(cx, &wanted).await?) {
+    let opened = partitions::open_for_reading(cx, &wanted, is_read_committed(request)).await?;
+    for (topic, found) in request.topics.iter().zip(opened) {
         for (asked, loaded) in topic.partitions.iter().zip(found.heads) {
             let loaded = loaded.and_then(|loaded| {
                 found.topic.as_ref().map_or(Ok(()), |topic| check_format(version, &topic.config))?;

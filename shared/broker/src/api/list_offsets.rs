@@ -23,9 +23,10 @@ const LATEST_TIERED: i64 = -5;
 pub async fn handle(cx: &Context<'_>, caller: Caller<'_>, request: &Request) -> Result<Response> {
     let indexes = |topic: &ListOffsetsTopic| topic.partitions.iter().map(|asked| asked.partition_index).collect();
     let wanted: Vec<_> = request.topics.iter().map(|topic| (TopicRef::Name(&topic.name), indexes(topic))).collect();
-    let heads = partitions::open(cx, &wanted).await?.into_iter().flat_map(|topic| topic.heads);
-    let asked = request.topics.iter().flat_map(|topic| &topic.partitions);
     let query = Query { version: caller.version, read_committed: request.isolation_level == 1 };
+    let opened = partitions::open_for_reading(cx, &wanted, query.read_committed).await?;
+    let heads = opened.into_iter().flat_map(|topic| topic.heads);
+    let asked = request.topics.iter().flat_map(|topic| &topic.partitions);
     let answers = asked.zip(heads).map(|(asked, loaded)| query.answer(cx, asked, loaded)).collect();
     let mut answers = concurrently(answers).await.into_iter();
     let topic = |topic: &ListOffsetsTopic| ListOffsetsTopicResponse {

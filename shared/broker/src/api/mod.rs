@@ -3,7 +3,10 @@
 //! An `Error::Kafka` from a handler fails the whole request with that code. Any other error goes back to the front,
 //! which knows each API's retriable code.
 
+mod add_offsets_to_txn;
+mod add_partitions_to_txn;
 mod admin;
+mod admission;
 mod alter_configs;
 mod config_resource;
 mod consumer_group_describe;
@@ -16,18 +19,27 @@ mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
 mod describe_log_dirs;
+mod describe_producers;
 mod describe_topic_partitions;
+mod describe_transactions;
 mod elect_leaders;
+mod end_txn;
 mod fetch;
 mod find_coordinator;
 mod incremental_alter_configs;
+mod init_producer_id;
 mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
+mod list_transactions;
 mod metadata;
+mod offset_commit;
+mod offset_delete;
+mod offset_fetch;
 mod offset_for_leader_epoch;
 mod partitions;
 pub mod produce;
+mod txn_offset_commit;
 
 use wadi_envelope::{Answer, AnswerBody, KafkaRequest, NotYet};
 use wadi_protocol::{ApiKey, ErrorCode, Request, Response};
@@ -91,6 +103,17 @@ async fn dispatch(cx: &Context<'_>, caller: Caller<'_>, request: &Request) -> Re
     }
     match request {
         Request::Fetch(request) => Box::pin(fetch::handle(cx, caller, request)).await,
+        Request::AddOffsetsToTxn(request) => respond!(add_offsets_to_txn, request),
+        Request::AddPartitionsToTxn(request) => respond!(add_partitions_to_txn, request),
+        Request::DescribeProducers(request) => respond!(describe_producers, request),
+        Request::DescribeTransactions(request) => respond!(describe_transactions, request),
+        Request::EndTxn(request) => respond!(end_txn, request),
+        Request::InitProducerId(request) => respond!(init_producer_id, request),
+        Request::ListTransactions(request) => respond!(list_transactions, request),
+        Request::OffsetCommit(request) => respond!(offset_commit, request),
+        Request::OffsetDelete(request) => respond!(offset_delete, request),
+        Request::OffsetFetch(request) => respond!(offset_fetch, request),
+        Request::TxnOffsetCommit(request) => respond!(txn_offset_commit, request),
         Request::ListOffsets(request) => respond!(list_offsets, request),
         Request::ListGroups(request) => respond!(list_groups, request),
         Request::DescribeGroups(request) => respond!(describe_groups, request),

@@ -1,6 +1,6 @@
 //! From the partitions that a request names to their heads, or to Kafka's errors.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use wadi_protocol::ErrorCode;
 
@@ -8,7 +8,9 @@ use crate::cluster::LEADER_EPOCH;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::log::{self, LoadedHead, Partition};
+use crate::storage::concurrently;
 use crate::topics::{self, Topic, TopicRef};
+use crate::transactions;
 
 pub struct OpenTopic {
     pub topic: Option<Topic>,
@@ -37,6 +39,26 @@ pub async fn open(cx: &Context<'_>, wanted: &[(TopicRef<'_>, Vec<i32>)]) -> Resu
         OpenTopic { heads: indexes.iter().map(head).collect(), topic }
     };
     Ok(wanted.iter().zip(topics).map(open_topic).collect())
+}
+
+/// [`open`], for a reader. An overdue transaction that would hold it back is ended first, so that takes no timer.
+pub async fn open_for_reading(
+    cx: &Context<'_>,
+    wanted: &[(TopicRef<'_>, Vec<i32>)],
+    read_committed: bool,
+) -> Result<Vec<OpenTopic>> {
+    let (opened, now_ms) = (open(cx, wanted).await?, cx.now_ms());
+    let heads = opened.iter().flat_map(|topic| &topic.heads).flatten();
+    let overdue: BTreeSet<&str> = heads.flat_map(|loaded| loaded.overdue(now_ms)).collect();
+    if !read_committed || overdue.is_empty() {
+        return Ok(opened);
+    }
+    let settled = concurrently(overdue.into_iter().map(|id| transactions::settle(cx, id)).collect()).await;
+    for failure in settled.into_iter().filter_map(Result::err) {
+        // What is already stable can still be read.
+        tracing::warn!(%failure, "an overdue transaction could not be ended");
+    }
+    open(cx, wanted).await
 }
 
 /// `topic` is what was found for `name`.

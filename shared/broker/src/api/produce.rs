@@ -12,6 +12,7 @@ use wadi_envelope::{
 use wadi_protocol::ErrorCode;
 use wadi_protocol::records::{self, Batch, Budget, Rules};
 
+use super::admission::admit;
 use super::partitions::locate;
 use crate::context::Context;
 use crate::error::{Error, Result};
@@ -145,15 +146,6 @@ impl<'a> Intake<'a> {
         }
         self.checked_bytes += batch.size();
         Ok(batch)
-    }
-}
-
-/// Fills in `Candidate::transaction` for every transactional batch.
-async fn admit(_cx: &Context<'_>, _flush: &Flush, appends: &mut [Result<Append>]) {
-    let candidates = appends.iter_mut().flatten().flat_map(|append| append.batches.iter_mut().flatten());
-    for candidate in candidates.filter(|candidate| candidate.batch.is_transactional()) {
-        let refusal = Error::kafka(ErrorCode::INVALID_TXN_STATE, "The producer has no transaction open.");
-        candidate.transaction = Some((String::new(), Err(refusal)));
     }
 }
 

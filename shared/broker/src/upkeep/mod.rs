@@ -50,6 +50,7 @@ async fn run(cx: &Context<'_>, job: &Job) -> Result<Option<i64>> {
     match JobKind::try_from(job.kind) {
         Ok(JobKind::Group) => Box::pin(crate::groups::upkeep(cx, &job.subject)).await,
         Ok(JobKind::Front) => crate::groups::forget_front(cx, &job.subject).await,
+        Ok(JobKind::Transaction) => Box::pin(crate::transactions::upkeep(cx, &job.subject)).await,
         _ => Err(Error::Unreadable(format!("this release does not know jobs of kind {}: upgrade Wadi", job.kind))),
     }
 }

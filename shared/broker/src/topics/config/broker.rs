@@ -92,12 +92,21 @@ pub async fn describe(cx: &Context<'_>, scope: Scope, listener: &str) -> Result<
 
 fn facts(settings: &Settings, listener: &str) -> Vec<Entry> {
     let (int, listener) = (at_least(0), format!("PLAINTEXT://{listener}"));
+    let int_max = |value: i64| value.min(i32::MAX.into());
     vec![
         read_only("advertised.listeners", Kind::Text, listener, Source::StartUp),
         read_only("auto.create.topics.enable", Kind::Boolean, settings.auto_create_topics, Source::StartUp),
         read_only("broker.id", int, BROKER_ID, Source::StartUp),
         read_only("node.id", int, BROKER_ID, Source::StartUp),
         read_only("num.partitions", int, settings.default_partitions, Source::StartUp),
+        read_only("offsets.retention.minutes", int, int_max(settings.offsets_retention_ms / 60_000), Source::StartUp),
+        read_only("transaction.max.timeout.ms", int, settings.transaction_max_timeout_ms, Source::StartUp),
+        read_only(
+            "transactional.id.expiration.ms",
+            int,
+            int_max(settings.transactional_id_expiration_ms),
+            Source::StartUp,
+        ),
         read_only("log.dirs", Kind::Text, LOG_DIR, Source::StartUp),
         read_only("default.replication.factor", int, 1, Source::Default),
         read_only("delete.topic.enable", Kind::Boolean, true, Source::Default),
