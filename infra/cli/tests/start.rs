@@ -1,5 +1,6 @@
 //! How `wadi` starts, refuses to start, and stops.
-#![cfg(all(test, unix))]
+#![cfg(test)]
+#![cfg(unix)]
 
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, Command, Stdio};
