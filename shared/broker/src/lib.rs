@@ -21,6 +21,7 @@ mod storage;
 #[cfg(test)]
 mod testing;
 mod topics;
+mod transactions;
 mod upkeep;
 
 pub use access::{Secret, TokenRules};
