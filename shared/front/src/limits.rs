@@ -46,3 +46,32 @@ pub const POLL_MS_MAX: Ms = 5_000;
 pub const POLL_WATCHES_MAX: usize = 2_000;
 /// However often its items change, a parked request is in the end asked no more often than this.
 pub const ASK_AGAIN_MS_MAX: Ms = 100;
+
+/// The handlers check each of a call's grants. What needs more is spread over several calls.
+pub const CALL_GRANTS_MAX: usize = 1_024;
+/// How long an active tenant's grant goes unchecked. With the 15 s for which handlers trust what they have read of a
+/// user, that is under a minute.
+pub const GRANT_CHECK_MS: Ms = 40_000;
+/// How long the expiry of a group member is kept for want of a grant to report it with.
+pub const UNREPORTED_MS: Ms = 24 * 3_600_000;
+
+/// Room for a large OAuth token.
+pub const LOGIN_FRAME_BYTES_MAX: usize = 64 * KIB;
+/// SCRAM takes five, if the client has to ask for ApiVersions twice.
+pub const LOGIN_REQUESTS_MAX: usize = 8;
+/// From connecting to having logged in.
+pub const LOGIN_MS: Ms = 15_000;
+/// Kafka's `connection.failed.authentication.delay.ms`.
+pub const REFUSED_CLOSE_MS: Ms = 100;
+/// What a connection that has not logged in costs beyond its bytes, which makes their budget a bound on their number.
+pub const LOBBY_OVERHEAD_BYTES: usize = 8 * KIB;
+pub const LOGIN_CALLS_IN_FLIGHT_MAX: usize = 32;
+pub const LOGIN_CALL_ATTEMPTS_MAX: u32 = 3;
+/// Logins that succeed are not counted, so these limit only failures and the logins that are under way.
+pub const ADDRESS_LOGINS_PER_SECOND: u64 = 5;
+pub const ADDRESS_LOGINS_BURST: u64 = 50;
+pub const LOGINS_PER_SECOND: u64 = 50;
+pub const LOGINS_BURST: u64 = 200;
+
+/// A connection may send a heartbeat this often whatever its tenant's request quota.
+pub const FREE_HEARTBEAT_MS: Ms = 1_000;

@@ -15,6 +15,10 @@ pub struct Options {
     pub session_ms_max: Option<Ms>,
     /// There are three budgets of this size: unanswered requests, partly received ones, and unwritten responses.
     pub(crate) budget_bytes: usize,
+    /// What all connections that have not logged in may hold together.
+    pub(crate) lobby_bytes: usize,
+    /// For each kind of call, the slots beyond its cap that are kept for tenants with no such call in flight.
+    pub(crate) reserved_calls_max: usize,
     pub(crate) flushes_in_flight_max: usize,
     /// How many unsettled flushes may hold the same partition.
     pub(crate) flushes_per_partition_max: usize,
@@ -34,6 +38,8 @@ impl Options {
             front_secret: None,
             session_ms_max: None,
             budget_bytes: 128 * MIB,
+            lobby_bytes: 32 * MIB,
+            reserved_calls_max: 32,
             flushes_in_flight_max: 8,
             flushes_per_partition_max: 1,
             flush_pace_ms: 0,
@@ -45,6 +51,12 @@ impl Options {
 
     /// For handlers on Lambda, where a flush takes long and costs a PUT.
     pub fn lambda() -> Self {
-        Self { flushes_in_flight_max: 16, flushes_per_partition_max: 4, flush_pace_ms: 50, ..Self::embedded() }
+        Self {
+            reserved_calls_max: 128,
+            flushes_in_flight_max: 16,
+            flushes_per_partition_max: 4,
+            flush_pace_ms: 50,
+            ..Self::embedded()
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 
-use crate::wire::{Fault, Layout, Reader, Wire, Writer};
+use crate::wire::{Fault, Field, Layout, Reader, Wire, Writer};
 use crate::{Cause, DecodeError, REQUEST_ELEMENTS_MAX, RESPONSE_ELEMENTS_MAX, messages};
 
 macro_rules! apis {
@@ -36,6 +36,12 @@ macro_rules! apis {
             pub const fn versions(self) -> RangeInclusive<i16> {
                 match self {
                     $(Self::$api => $versions,)*
+                }
+            }
+
+            pub(crate) const fn response_fields(self) -> &'static [Field] {
+                match self {
+                    $(Self::$api => messages::$module::Response::FIELDS,)*
                 }
             }
 
@@ -109,6 +115,7 @@ apis! {
     SyncGroup = 14 in sync_group, versions 0..=5, flexible from 4;
     DescribeGroups = 15 in describe_groups, versions 0..=6, flexible from 5;
     ListGroups = 16 in list_groups, versions 0..=5, flexible from 3;
+    SaslHandshake = 17 in sasl_handshake, versions 0..=1;
     ApiVersions = 18 in api_versions, versions 0..=4, flexible from 3;
     CreateTopics = 19 in create_topics, versions 0..=7, flexible from 5;
     DeleteTopics = 20 in delete_topics, versions 0..=6, flexible from 4;
@@ -122,6 +129,7 @@ apis! {
     DescribeConfigs = 32 in describe_configs, versions 0..=4, flexible from 4;
     AlterConfigs = 33 in alter_configs, versions 0..=2, flexible from 2;
     DescribeLogDirs = 35 in describe_log_dirs, versions 0..=4, flexible from 2;
+    SaslAuthenticate = 36 in sasl_authenticate, versions 0..=2, flexible from 2;
     CreatePartitions = 37 in create_partitions, versions 0..=3, flexible from 2;
     DeleteGroups = 42 in delete_groups, versions 0..=2, flexible from 2;
     ElectLeaders = 43 in elect_leaders, versions 0..=2, flexible from 2;

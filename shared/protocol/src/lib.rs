@@ -10,11 +10,13 @@ pub mod messages;
 pub mod records;
 #[cfg(test)]
 mod tests;
+mod throttle;
 mod wire;
 
 pub use api::{ApiKey, Request, Response};
 pub use decode_error::{Cause, DecodeError};
 pub use error_code::ErrorCode;
 pub use header::RequestHeader;
+pub use throttle::with_throttle_time;
 pub use uuid::Uuid;
 pub use wire::{REQUEST_ELEMENTS_MAX, RESPONSE_ELEMENTS_MAX, STRING_BYTES_MAX};

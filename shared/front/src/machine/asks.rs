@@ -1,4 +1,4 @@
-//! Every request but Produce, from its start to its answer: waiting for a call, sent, parked, and asked again.
+//! One tenant's requests other than Produce, from start to answer: waiting for a call, sent, parked, and asked again.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem::{replace, take};
@@ -7,13 +7,14 @@ use bytes::Bytes;
 use tracing::warn;
 use wadi_envelope::{Answer, AnswerBody, CallBody, GroupCall, KafkaRequest, NotYet, ReplyBody, Watch};
 
-use super::CallId;
 use super::context::{CallResult, Context, Outcome, Purpose, RequestId};
 use super::deadlines::{Deadlines, earliest};
 use super::failure::retriable_error;
 use super::members::Members;
 use super::request::{Question, Route};
+use super::tenants::{GrantList, Grants};
 use super::watches::Watches;
+use super::{CallId, ConnectionId};
 use crate::limits::{ASK_AGAIN_MS_MAX, CALL_MS, Ms};
 
 /// A group's call gets this long even if one request in it is nearly out of time, since the others share its fate.
@@ -56,9 +57,9 @@ impl Ask {
     }
 }
 
-struct Lane<T> {
+pub struct Lane<T> {
     waiting: VecDeque<T>,
-    in_flight: usize,
+    pub in_flight: usize,
 }
 
 impl<T> Default for Lane<T> {
@@ -68,8 +69,8 @@ impl<T> Default for Lane<T> {
 }
 
 impl<T> Lane<T> {
-    fn pop(&mut self, in_flight_max: usize) -> Option<T> {
-        self.waiting.pop_front_if(|_| self.in_flight < in_flight_max)
+    pub fn has_waiting(&self) -> bool {
+        !self.waiting.is_empty()
     }
 }
 
@@ -86,9 +87,9 @@ pub struct Asks {
     asks: BTreeMap<RequestId, Ask>,
     timers: Deadlines<RequestId>,
     sent: BTreeMap<CallId, Sent>,
-    fetch_lane: Lane<RequestId>,
-    other_lane: Lane<RequestId>,
-    group_lane: Lane<String>,
+    pub fetch_lane: Lane<RequestId>,
+    pub other_lane: Lane<RequestId>,
+    pub group_lane: Lane<String>,
     /// For each group that is in the lane or has a call in flight, the requests for its next call.
     groups: BTreeMap<String, Vec<RequestId>>,
     /// How many group requests have been parked and are not answered yet.
@@ -119,6 +120,16 @@ impl Asks {
                 self.finish(context, id, Outcome::HangUp);
             }
         }
+    }
+
+    /// Ends the connection's requests without another call.
+    pub fn cancel(&mut self, context: &mut Context, connection: ConnectionId) {
+        let mut unsent = Vec::new();
+        for (id, ask) in self.asks.range_mut(RequestId::all_of(connection)) {
+            (ask.abandoned, ask.deadline) = (true, context.now);
+            unsent.extend((!matches!(ask.state, State::Sent)).then_some(*id));
+        }
+        unsent.into_iter().for_each(|id| self.finish(context, id, Outcome::HangUp));
     }
 
     pub fn drain(&mut self, context: &mut Context) {
@@ -155,21 +166,31 @@ impl Asks {
         }
     }
 
-    /// Makes the calls that there is room for.
-    pub fn dispatch(&mut self, context: &mut Context, may_fetch: bool) {
-        while let Some(group_id) = self.members.pop_expired(context.now) {
+    pub fn expire_members(&mut self, now: Ms) {
+        while let Some(group_id) = self.members.pop_expired(now) {
             self.next_call_of(group_id);
         }
-        while let Some(group_id) = self.group_lane.pop(context.options.group_calls_in_flight_max) {
-            self.call_group(context, group_id);
+    }
+
+    pub fn call_next_group(&mut self, context: &mut Context, grants: &mut Grants) {
+        if let Some(group_id) = self.group_lane.waiting.pop_front() {
+            self.call_group(context, grants, group_id);
         }
-        while let Some(id) = self.other_lane.pop(context.options.other_calls_in_flight_max) {
-            self.call_alone(context, id, Route::Other);
+    }
+
+    pub fn call_next_other(&mut self, context: &mut Context, grants: &mut Grants) {
+        if let Some(id) = self.other_lane.waiting.pop_front() {
+            self.call_alone(context, grants, id, Route::Other);
         }
-        while may_fetch && let Some(id) = self.fetch_lane.pop(context.options.fetches_in_flight_max) {
-            self.call_alone(context, id, Route::Fetch);
+    }
+
+    pub fn call_next_fetch(&mut self, context: &mut Context, grants: &mut Grants) {
+        if let Some(id) = self.fetch_lane.waiting.pop_front() {
+            self.call_alone(context, grants, id, Route::Fetch);
         }
-        self.watches.poll(context);
+    }
+
+    pub fn forget_old_changes(&mut self, context: &Context) {
         self.watches.forget_before(self.sent.keys().next().copied().unwrap_or(context.next_call));
     }
 
@@ -196,7 +217,7 @@ impl Asks {
     }
 
     pub fn deadline(&self) -> Option<Ms> {
-        earliest([self.timers.next(), self.members.deadline(), self.watches.deadline()])
+        earliest([self.timers.next(), self.members.deadline()])
     }
 
     pub fn smallest_session_ms(&self) -> Option<Ms> {
@@ -234,28 +255,39 @@ impl Asks {
     }
 
     /// Gives the request and its deadline, unless it timed out in the lane.
-    fn take_for_call(&mut self, id: RequestId, now: Ms) -> Option<(KafkaRequest, Ms)> {
+    fn take_for_call(
+        &mut self,
+        id: RequestId,
+        now: Ms,
+        grants: &Grants,
+        list: &mut GrantList,
+    ) -> Option<(KafkaRequest, Ms)> {
         let ask = self.asks.get_mut(&id)?;
         self.timers.cancel(&id);
         ask.state = State::Sent;
         ask.sent_at = now;
-        Some((KafkaRequest { waited_ms: now - ask.started_at, ..ask.question.request.clone() }, ask.deadline))
+        let grant = list.add(grants.of(id.connection));
+        Some((KafkaRequest { waited_ms: now - ask.started_at, grant, ..ask.question.request.clone() }, ask.deadline))
     }
 
-    fn call_alone(&mut self, context: &mut Context, id: RequestId, route: Route) {
-        if let Some((request, deadline)) = self.take_for_call(id, context.now) {
-            let sent = Sent { route, requests: vec![id], expired_members: Vec::new() };
-            self.call(context, CallBody::Request(request), deadline, sent);
+    fn call_alone(&mut self, context: &mut Context, grants: &mut Grants, id: RequestId, route: Route) {
+        let mut list = GrantList::default();
+        if let Some((request, deadline)) = self.take_for_call(id, context.now, grants, &mut list) {
+            let call = grants.call(context, Purpose::Ask, list, CallBody::Request(request), deadline);
+            self.note_sent(call, Sent { route, requests: vec![id], expired_members: Vec::new() });
         }
     }
 
-    fn call_group(&mut self, context: &mut Context, group_id: String) {
+    fn call_group(&mut self, context: &mut Context, grants: &mut Grants, group_id: String) {
         let expired_members = self.members.take_unreported(&group_id);
         let mut call = GroupCall { group_id: group_id.clone(), requests: Vec::new(), expired_members };
-        let mut requests = Vec::new();
+        let (mut requests, mut left_over) = (Vec::new(), Vec::new());
+        let mut list = GrantList::default();
         let mut deadline = context.now + CALL_MS;
         for id in self.groups.get_mut(&group_id).map(take).unwrap_or_default() {
-            if let Some((request, its_deadline)) = self.take_for_call(id, context.now) {
+            if !list.has_room_for(grants.of(id.connection)) {
+                left_over.push(id);
+            } else if let Some((request, its_deadline)) = self.take_for_call(id, context.now, grants, &mut list) {
                 call.requests.push(request);
                 requests.push(id);
                 deadline = deadline.min(its_deadline.max(context.now + GROUP_CALL_MS_MIN));
@@ -265,13 +297,15 @@ impl Asks {
             self.groups.remove(&group_id);
             return;
         }
+        self.groups.insert(group_id.clone(), left_over);
         let sent = Sent { route: Route::Group(group_id), requests, expired_members: call.expired_members.clone() };
-        self.call(context, CallBody::Group(call), deadline, sent);
+        let call = grants.call(context, Purpose::Ask, list, CallBody::Group(call), deadline);
+        self.note_sent(call, sent);
     }
 
-    fn call(&mut self, context: &mut Context, body: CallBody, deadline: Ms, sent: Sent) {
+    fn note_sent(&mut self, call: CallId, sent: Sent) {
         *self.in_flight(&sent.route) += 1;
-        self.sent.insert(context.call(Purpose::Ask, body, deadline), sent);
+        self.sent.insert(call, sent);
     }
 
     fn answered(&mut self, context: &mut Context, call: CallId, id: RequestId, answer: Answer) {
@@ -357,6 +391,7 @@ impl Asks {
         self.waiting_in_groups -= usize::from(ask.waits_in_group());
         self.timers.cancel(&id);
         self.watches.remove(id);
+        self.members.release(id, context.now);
         context.finished.push((id, outcome));
     }
 }

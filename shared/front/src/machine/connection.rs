@@ -1,37 +1,24 @@
 //! One connection: its requests start, and are answered, in the order in which they came.
 
 use std::collections::VecDeque;
+use std::mem::take;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use tracing::warn;
-use wadi_protocol::RequestHeader;
+use wadi_envelope::LoginStep;
+use wadi_protocol::{ApiKey, RequestHeader, with_throttle_time};
 
 use super::context::{Context, Outcome, RequestId};
-use super::members::Member;
+use super::login::{Access, Logins, Source};
+use super::memory::Usage;
 use super::produce::Start;
-use super::request::{Arrival, Question, Work, take_request};
+use super::request::{Arrival, Work};
+use super::tenants::{Draw, Tenant, Tenants};
 use super::{ConnectionId, Frame, Output, Peer};
 use crate::limits::{
-    CONNECTION_ALLOWANCE_BYTES, CONNECTION_REQUESTS_MAX, CONNECTION_UNWRITTEN_BYTES_MAX, IDLE_MS, Ms, STALL_MS,
+    CONNECTION_ALLOWANCE_BYTES, CONNECTION_REQUESTS_MAX, CONNECTION_UNWRITTEN_BYTES_MAX, FREE_HEARTBEAT_MS, IDLE_MS,
+    LOGIN_MS, Ms, STALL_MS,
 };
-
-/// What a connection needs from the rest of the machine.
-pub enum Event {
-    /// A group member's request was read, though it may have to wait its turn.
-    Arrived(RequestId, Member),
-    Ask(RequestId, Question),
-    Produce(Start),
-    /// Nobody waits for this request any more.
-    Abandoned(RequestId),
-}
-
-/// Bytes charged to each of the front's budgets.
-#[derive(Clone, Copy, Default)]
-pub struct Usage {
-    pub unanswered: usize,
-    pub partial: usize,
-    pub unwritten: usize,
-}
 
 /// Only produce requests run side by side. A partition has one queue under its topic's name and one under its id, so
 /// they must also agree in how they name topics.
@@ -39,11 +26,25 @@ pub struct Usage {
 enum Running {
     Produces { version: i16 },
     Ask(RequestId),
+    Login,
+}
+
+/// Whether the next request waits for its tenant's quotas.
+#[derive(Clone, Copy, PartialEq)]
+enum Mute {
+    Off,
+    On,
+    /// It has waited, and is paid for.
+    Lifted,
 }
 
 struct Slot {
-    header: RequestHeader,
+    /// Without one, the response is a bare frame.
+    header: Option<RequestHeader>,
+    size: usize,
     weight: usize,
+    /// Which quotas it draws on. `None` for what is free.
+    draw: Option<Draw>,
     work: Option<Work>,
     outcome: Option<Outcome>,
 }
@@ -51,6 +52,7 @@ struct Slot {
 pub struct Connection {
     id: ConnectionId,
     pub peer: Peer,
+    pub access: Access,
     buffer: BytesMut,
     /// When the first bytes came of the request that is partly in the buffer.
     partial_since: Option<Ms>,
@@ -62,7 +64,11 @@ pub struct Connection {
     started: usize,
     /// What kind of request is running, and how many.
     running: Option<(Running, usize)>,
+    mute: Mute,
+    next_free_heartbeat_at: Ms,
     request_bytes: usize,
+    /// The part of those that has not been started.
+    queued_bytes: usize,
     unwritten_bytes: usize,
     /// No more input counts. What came before is still carried out.
     ended: bool,
@@ -75,17 +81,21 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(id: ConnectionId, peer: Peer, now: Ms) -> Self {
+    pub fn new(id: ConnectionId, peer: Peer, access: Access, now: Ms) -> Self {
         Self {
             id,
             peer,
+            access,
             buffer: BytesMut::new(),
             partial_since: None,
             slots: VecDeque::new(),
             answered: 0,
             started: 0,
             running: None,
+            mute: Mute::Off,
+            next_free_heartbeat_at: now,
             request_bytes: 0,
+            queued_bytes: 0,
             unwritten_bytes: 0,
             ended: false,
             hung_up: false,
@@ -119,6 +129,39 @@ impl Connection {
         self.unwritten_bytes = 0;
     }
 
+    /// As `cut`, but what has not started never does.
+    pub fn evict(&mut self) {
+        self.cut();
+        self.discard_input();
+        self.slots.truncate(self.started);
+        self.request_bytes -= take(&mut self.queued_bytes);
+    }
+
+    pub fn unmute(&mut self) {
+        if self.mute == Mute::On {
+            self.mute = Mute::Lifted;
+        }
+    }
+
+    /// Takes the handlers' answer to a step of its login.
+    pub fn verified(
+        &mut self,
+        context: &Context,
+        tenants: &mut Tenants,
+        logins: &mut Logins,
+        id: RequestId,
+        step: LoginStep,
+    ) {
+        if self.hung_up {
+            return self.finish(id, Outcome::HangUp);
+        }
+        let (outcome, has_logged_in) = self.access.verified(context, tenants, self.id, &self.peer, step);
+        if has_logged_in {
+            logins.refund(Source::of(&self.peer), context.now);
+        }
+        self.finish(id, outcome);
+    }
+
     pub fn finish(&mut self, id: RequestId, outcome: Outcome) {
         let index = id.number.checked_sub(self.answered);
         if let Some(slot) = index.and_then(|index| self.slots.get_mut(index as usize)) {
@@ -127,19 +170,35 @@ impl Connection {
         }
     }
 
-    /// Does all that can be done now.
-    pub fn progress(&mut self, context: &mut Context, events: &mut Vec<Event>) {
+    /// Does all that can be done now. There is no tenant until it has logged in.
+    pub fn progress(&mut self, context: &mut Context, mut tenant: Option<&mut Tenant>, logins: &mut Logins) {
+        if self.access.runs_out(context.now) {
+            if self.access.is_refused() {
+                self.ended = true;
+            } else {
+                warn!(client = %self.peer.address, "closing a connection: it did not log in within {LOGIN_MS} ms");
+                self.evict();
+            }
+        }
         loop {
             let answered = self.answered;
-            self.take_requests(context, events);
-            self.start_requests(context, events);
-            self.answer_requests(context);
+            self.take_requests(context, tenant.as_deref_mut());
+            self.start_requests(context, tenant.as_deref_mut(), logins);
+            self.answer_requests(context, tenant.as_deref_mut());
             if self.answered == answered {
                 break;
             }
         }
-        if let (true, Some((Running::Ask(id), _))) = (self.ended, self.running) {
-            events.push(Event::Abandoned(id));
+        if self.slots.is_empty() {
+            self.access.all_answered(context.now);
+        }
+        match (self.running, tenant) {
+            (Some((Running::Ask(id), _)), Some(tenant)) if self.ended => tenant.asks.abandon(context, id),
+            // Requests that were sent behind a login still take effect.
+            (Some((Running::Login, _)), _) if self.hung_up || (self.ended && self.buffer.is_empty()) => {
+                logins.abandon(context, self.id);
+            }
+            _ => {}
         }
         let has_said_all = self.hung_up || ((self.ended || context.draining) && self.slots.is_empty());
         if has_said_all && self.unwritten_bytes == 0 && !self.closed {
@@ -147,27 +206,48 @@ impl Connection {
             self.closed = true;
             context.outputs.push(Output::Close(self.id));
         }
+        if self.access.is_refused() || (self.hung_up && !self.access.takes_requests()) {
+            (self.buffer, self.partial_since) = (BytesMut::new(), None);
+        }
     }
 
-    fn take_requests(&mut self, context: &Context, events: &mut Vec<Event>) {
-        while self.has_room() {
-            let Arrival { header, weight, member, work } = match take_request(&mut self.buffer, &self.peer) {
-                Ok(Some(arrival)) => arrival,
-                Ok(None) if self.buffer.is_empty() => return,
-                Ok(None) if self.ended => return self.discard_input(),
-                Ok(None) => {
-                    self.partial_since.get_or_insert(context.now);
-                    return;
-                }
-                Err(cause) => {
-                    warn!(client = %self.peer.address, "closing a connection: {cause}");
-                    return self.discard_input();
-                }
-            };
-            events.extend(member.map(|member| Event::Arrived(self.request_id(self.slots.len()), member)));
+    fn take_requests(&mut self, context: &Context, mut tenant: Option<&mut Tenant>) {
+        while self.has_room() && self.access.takes_requests() {
+            let Arrival { header, size, weight, member, work } =
+                match self.access.take(context, &mut self.buffer, &self.peer) {
+                    Ok(Some(arrival)) => arrival,
+                    Ok(None) if self.buffer.is_empty() => return,
+                    Ok(None) if self.ended => return self.discard_input(),
+                    Ok(None) => {
+                        self.partial_since.get_or_insert(context.now);
+                        return;
+                    }
+                    Err(cause) => {
+                        warn!(client = %self.peer.address, "closing a connection: {cause}");
+                        return self.discard_input();
+                    }
+                };
+            if let Some((member, tenant)) = member.zip(tenant.as_deref_mut()) {
+                // From now on, though the request may have to wait its turn.
+                tenant.asks.members.hold(self.request_id(self.slots.len()), member, context.now);
+            }
+            let draw = header.as_ref().and_then(|header| self.draw(header.api_key, context.now));
             self.partial_since = None;
             self.request_bytes += weight;
-            self.slots.push_back(Slot { header, weight, work: Some(work), outcome: None });
+            self.queued_bytes += weight;
+            self.slots.push_back(Slot { header, size, weight, draw, work: Some(work), outcome: None });
+        }
+    }
+
+    /// Heartbeats at an honest rate are free, so that a quota slows a group down and does not break it up.
+    fn draw(&mut self, api: ApiKey, now: Ms) -> Option<Draw> {
+        match api {
+            ApiKey::Heartbeat | ApiKey::ConsumerGroupHeartbeat if self.next_free_heartbeat_at <= now => {
+                self.next_free_heartbeat_at = now + FREE_HEARTBEAT_MS;
+                None
+            }
+            ApiKey::SaslAuthenticate if !self.access.takes_requests() => None,
+            api => Some(Draw::of(api)),
         }
     }
 
@@ -177,40 +257,68 @@ impl Connection {
         self.partial_since = None;
     }
 
-    fn start_requests(&mut self, context: &mut Context, events: &mut Vec<Event>) {
-        loop {
+    fn start_requests(&mut self, context: &mut Context, mut tenant: Option<&mut Tenant>, logins: &mut Logins) {
+        while self.is_next_in_turn() {
             let id = self.request_id(self.started);
+            let is_muted = tenant.as_deref_mut().is_some_and(|tenant| self.is_next_muted(context, tenant));
             let Some(slot) = self.slots.get_mut(self.started) else { return };
-            let version = slot.header.version;
-            let may_start = match (&slot.work, self.running) {
-                (Some(Work::Produce(_)), Some((kind, _))) => kind == Running::Produces { version },
-                (Some(Work::Ask(_)), None) => {
-                    self.unwritten_bytes < CONNECTION_UNWRITTEN_BYTES_MAX && self.started == 0
+            let is_read_only = matches!(&slot.work, Some(Work::Ask(question)) if question.read_only);
+            let is_pointless = is_read_only && (self.hung_up || (self.ended && is_muted));
+            let Some(work) = slot.work.take_if(|_| is_pointless || !is_muted) else { return };
+            let version = slot.header.as_ref().map_or(0, |header| header.version);
+            match (work, tenant.as_deref_mut()) {
+                (Work::Respond(body), _) => slot.outcome = Some(Outcome::Response(body)),
+                (Work::Login(login), _) => {
+                    self.running = Some((Running::Login, 1));
+                    logins.start(id, Source::of(&self.peer), login, context.now);
                 }
-                (_, running) => running.is_none(),
-            };
-            match slot.work.take_if(|_| may_start) {
-                None => return,
-                Some(Work::Respond(body)) => slot.outcome = Some(Outcome::Response(body)),
-                Some(Work::Ask(question)) => {
+                (Work::Ask(_), Some(tenant)) if is_pointless => {
+                    tenant.throttle.cancel(self.id);
+                    slot.outcome = Some(Outcome::HangUp);
+                }
+                (Work::Ask(question), Some(tenant)) => {
                     self.running = Some((Running::Ask(id), 1));
-                    if self.hung_up && question.read_only {
-                        context.finished.push((id, Outcome::Silence));
-                    } else {
-                        events.push(Event::Ask(id, question));
-                    }
+                    tenant.ask(context, id, question);
                 }
-                Some(Work::Produce(request)) => {
+                (Work::Produce(request), Some(tenant)) => {
                     self.running =
                         Some((Running::Produces { version }, self.running.map_or(1, |(_, count)| count + 1)));
-                    events.push(Event::Produce(Start { id, version, request, first_unanswered: self.answered }));
+                    let (client_host, grant) = (self.peer.host(), tenant.grants.of(self.id).cloned());
+                    let start = Start { id, version, request, first_unanswered: self.answered, client_host, grant };
+                    tenant.produces.start(context, start);
                 }
+                (Work::Ask(_) | Work::Produce(_), None) => slot.outcome = Some(Outcome::HangUp),
             }
+            self.mute = Mute::Off;
+            self.queued_bytes -= slot.weight;
             self.started += 1;
         }
     }
 
-    fn answer_requests(&mut self, context: &mut Context) {
+    fn is_next_in_turn(&self) -> bool {
+        let Some(slot) = self.slots.get(self.started) else { return false };
+        match (&slot.work, self.running) {
+            (Some(Work::Produce(_)), Some((kind, _))) => {
+                slot.header.as_ref().is_some_and(|header| kind == Running::Produces { version: header.version })
+            }
+            (Some(Work::Ask(_)), None) => self.unwritten_bytes < CONNECTION_UNWRITTEN_BYTES_MAX && self.started == 0,
+            (_, running) => running.is_none(),
+        }
+    }
+
+    /// If not, the next request has been charged to the tenant's quotas.
+    fn is_next_muted(&mut self, context: &Context, tenant: &mut Tenant) -> bool {
+        if self.mute == Mute::Off
+            && let Some(&Slot { draw: Some(draw), size, .. }) = self.slots.get(self.started)
+            && !context.draining
+            && !tenant.throttle.admit(self.id, draw, size, context.now)
+        {
+            self.mute = Mute::On;
+        }
+        self.mute == Mute::On && !context.draining
+    }
+
+    fn answer_requests(&mut self, context: &mut Context, mut tenant: Option<&mut Tenant>) {
         while let Some(slot) = self.slots.pop_front_if(|slot| slot.outcome.is_some()) {
             self.answered += 1;
             self.started -= 1;
@@ -220,9 +328,12 @@ impl Connection {
             }
             match slot.outcome {
                 Some(Outcome::Response(body)) if !self.hung_up => {
-                    let prefix = slot.header.response_prefix(body.len());
-                    self.unwritten_bytes += prefix.len() + body.len();
-                    context.outputs.push(Output::Send(self.id, Frame { prefix, body }));
+                    let charged = slot.draw.zip(tenant.as_deref_mut());
+                    let throttle_ms =
+                        charged.map_or(0, |(draw, it)| it.throttle.respond(draw, body.len(), context.now));
+                    let frame = frame(slot.header, body, throttle_ms);
+                    self.unwritten_bytes += frame.prefix.len() + frame.body.len();
+                    context.outputs.push(Output::Send(self.id, frame));
                 }
                 Some(Outcome::HangUp) => (self.ended, self.hung_up) = (true, true),
                 _ => {}
@@ -240,15 +351,15 @@ impl Connection {
 
     /// Whether its own limits let it read, given the most that it may leave unanswered.
     pub fn wants_to_read(&self, share_bytes: usize) -> bool {
-        let fits = match self.running {
-            // That request may be parked for minutes, and what queues behind it is held as long.
-            Some((Running::Ask(_), _)) => {
-                let asked_bytes = self.slots.front().map_or(0, |slot| slot.weight);
-                self.request_bytes - asked_bytes + self.buffer.len() < CONNECTION_ALLOWANCE_BYTES
-            }
-            _ => self.request_bytes < share_bytes,
+        // A request may be parked or muted for minutes, and what queues behind it is held as long.
+        let may_wait_long =
+            self.mute == Mute::On || matches!(self.running, Some((Running::Ask(_) | Running::Login, _)));
+        let fits = if may_wait_long {
+            self.queued_bytes + self.buffer.len() < CONNECTION_ALLOWANCE_BYTES
+        } else {
+            self.request_bytes < share_bytes
         };
-        fits && self.has_room() && !self.ended
+        fits && self.has_room() && !self.ended && !self.access.is_refused()
     }
 
     pub fn set_reading(&mut self, context: &mut Context, reading: bool) {
@@ -283,7 +394,21 @@ impl Connection {
         }
     }
 
+    pub fn is_closed(&self) -> bool {
+        self.closed
+    }
+
     pub fn is_finished(&self) -> bool {
         self.closed && self.slots.is_empty() && self.buffer.is_empty()
     }
+}
+
+fn frame(header: Option<RequestHeader>, mut body: Bytes, throttle_ms: i32) -> Frame {
+    let Some(header) = header else {
+        return Frame { prefix: Bytes::copy_from_slice(&(body.len() as u32).to_be_bytes()), body };
+    };
+    if throttle_ms > 0 {
+        body = with_throttle_time(header.api_key, header.version, body, throttle_ms);
+    }
+    Frame { prefix: header.response_prefix(body.len()), body }
 }

@@ -1,11 +1,12 @@
 //! What every part of the machine shares: the time, randomness, the calls in flight and the outputs.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
-use wadi_envelope::{Call, CallBody, Failure, ReplyBody, TimedId};
+use wadi_envelope::{Call, CallBody, Failure, Grant, ReplyBody, TimedId};
 
 use super::deadlines::Deadlines;
 use super::{CallId, ConnectionId, Output};
@@ -18,6 +19,15 @@ pub struct RequestId {
     /// Counts the connection's requests.
     pub number: u64,
 }
+
+impl RequestId {
+    pub fn all_of(connection: ConnectionId) -> RangeInclusive<Self> {
+        Self { connection, number: 0 }..=Self { connection, number: u64::MAX }
+    }
+}
+
+/// Names a tenant while it is in the front's memory. Never reused.
+pub type TenantId = u64;
 
 pub enum Outcome {
     /// A response without its header.
@@ -34,7 +44,16 @@ pub enum Purpose {
     Ask,
     Flush(TimedId),
     Poll,
+    /// A poll that is made only for its grants to be checked.
+    Check,
     Renew,
+    Login(ConnectionId),
+}
+
+pub struct CallInFlight {
+    pub purpose: Purpose,
+    pub tenant: Option<TenantId>,
+    pub grants: Vec<Grant>,
 }
 
 pub type CallResult = Result<ReplyBody, Failure>;
@@ -53,10 +72,13 @@ pub struct Context {
     pub outputs: Vec<Output>,
     /// Requests whose outcomes their connections have yet to hear.
     pub finished: Vec<(RequestId, Outcome)>,
+    /// Connections that have yet to hear that their tenant's quotas let their next request start.
+    pub unmuted: Vec<ConnectionId>,
     pub call_deadlines: Deadlines<CallId>,
     pub next_call: CallId,
-    calls: BTreeMap<CallId, Purpose>,
+    calls: BTreeMap<CallId, CallInFlight>,
     front_id: u64,
+    last_flush: TimedId,
 }
 
 impl Context {
@@ -68,31 +90,45 @@ impl Context {
             unix_ms: 0,
             draining: false,
             front_id: random.random_range(1..=u64::MAX),
+            last_flush: TimedId { time_ms: 0, nonce: random.random_range(0..u64::MAX / 2) },
             random,
             outputs: Vec::new(),
             finished: Vec::new(),
+            unmuted: Vec::new(),
             call_deadlines: Deadlines::default(),
             next_call: 0,
             calls: BTreeMap::new(),
         }
     }
 
+    /// Makes a call that is for no tenant.
     pub fn call(&mut self, purpose: Purpose, body: CallBody, deadline: Ms) -> CallId {
+        self.send(CallInFlight { purpose, tenant: None, grants: Vec::new() }, body, deadline)
+    }
+
+    pub fn send(&mut self, in_flight: CallInFlight, body: CallBody, deadline: Ms) -> CallId {
         let id = self.next_call;
         self.next_call += 1;
-        self.calls.insert(id, purpose);
+        let grants = in_flight.grants.clone();
+        self.calls.insert(id, in_flight);
         self.call_deadlines.set(id, deadline);
         let timeout_ms = (deadline - self.now).max(0);
         let deadline_ms = self.unix_ms + timeout_ms;
-        let call = Call { front_id: self.front_id, deadline_ms, body: Some(body), ..Call::default() };
+        let call = Call { front_id: self.front_id, deadline_ms, grants, body: Some(body), ..Call::default() };
         self.outputs.push(Output::Call { id, call, timeout_ms });
         id
     }
 
     /// `None` if the call has ended already.
-    pub fn end_call(&mut self, id: CallId) -> Option<Purpose> {
+    pub fn end_call(&mut self, id: CallId) -> Option<CallInFlight> {
         self.call_deadlines.cancel(&id);
         self.calls.remove(&id)
+    }
+
+    pub fn next_flush_id(&mut self) -> TimedId {
+        let TimedId { time_ms, nonce } = self.last_flush;
+        self.last_flush = TimedId { time_ms: self.unix_ms.max(time_ms), nonce: nonce + 1 };
+        self.last_flush
     }
 
     pub fn has_calls(&self) -> bool {

@@ -43,6 +43,14 @@ impl<K: Ord + Clone> Deadlines<K> {
         self.by_time.first()
     }
 
+    pub fn last(&self) -> Option<&(Ms, K)> {
+        self.by_time.last()
+    }
+
+    pub fn get(&self, key: &K) -> Option<Ms> {
+        self.by_key.get(key).copied()
+    }
+
     pub fn next(&self) -> Option<Ms> {
         self.first().map(|(at, _)| *at)
     }

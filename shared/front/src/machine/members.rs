@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use wadi_envelope::MemberTimer;
 
+use super::ConnectionId;
 use super::context::{Context, RequestId};
 use super::deadlines::Deadlines;
 use crate::limits::Ms;
@@ -65,6 +66,13 @@ impl Members {
             }
             let at = timer.runs_out_at;
             self.schedule(member, at);
+        }
+    }
+
+    /// For the requests that a connection dropped before they started.
+    pub fn release_all(&mut self, connection: ConnectionId, now: Ms) {
+        while let Some((&request, _)) = self.holds.range(RequestId::all_of(connection)).next() {
+            self.release(request, now);
         }
     }
 

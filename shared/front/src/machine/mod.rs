@@ -1,34 +1,38 @@
 //! The front's state machine. It does no I/O and reads no clock, and the same seed and inputs give the same outputs.
 
 mod asks;
+mod bucket;
 mod connection;
 mod connections;
 mod context;
 mod deadlines;
 mod failure;
+mod login;
 mod members;
+mod memory;
 mod produce;
 mod renewal;
 mod request;
+mod tenants;
 #[cfg(test)]
 mod tests;
 mod watches;
 
+use std::collections::BTreeMap;
 use std::mem::take;
 use std::net::SocketAddr;
 
 use bytes::Bytes;
 use tracing::warn;
-use wadi_envelope::{Call, Failure, Reply, ReplyBody};
+use wadi_envelope::{Call, Failure, Grant, GrantUpdate, Reply, ReplyBody};
 
-use self::asks::Asks;
-use self::connection::Event;
 use self::connections::Connections;
-use self::context::{CallResult, Context, Purpose, unknown_outcome};
+use self::context::{CallInFlight, CallResult, Context, Purpose, TenantId, unknown_outcome};
 use self::deadlines::earliest;
-use self::produce::Produces;
+use self::login::Logins;
 use self::renewal::Renewal;
-use crate::limits::{DRAIN_MS, Ms};
+use self::tenants::Tenants;
+use crate::limits::{CALL_MS, DRAIN_MS, Ms};
 use crate::{Options, TransportError};
 
 /// Never reused.
@@ -48,6 +52,12 @@ pub struct Peer {
     pub advertised_host: String,
     pub advertised_port: u16,
     pub certificate: Option<PeerCertificate>,
+}
+
+impl Peer {
+    fn host(&self) -> String {
+        self.address.ip().to_canonical().to_string()
+    }
 }
 
 /// A client certificate that the TLS handshake has verified.
@@ -91,19 +101,22 @@ pub struct Frame {
 pub struct Machine {
     context: Context,
     connections: Connections,
-    produces: Produces,
-    asks: Asks,
+    tenants: Tenants,
+    logins: Logins,
     renewal: Renewal,
+    /// The calls that lately ran out of time, with their tenants. A late reply still tells what it changed.
+    overdue: BTreeMap<CallId, (TenantId, Ms)>,
     drain_deadline: Option<Ms>,
 }
 
 impl Machine {
     pub fn new(options: Options, seed: u64) -> Self {
-        let mut context = Context::new(options, seed);
+        let context = Context::new(options, seed);
         Self {
             connections: Connections::new(context.options.budget_bytes),
-            produces: Produces::new(&mut context),
-            asks: Asks::default(),
+            tenants: Tenants::new(&context.options),
+            logins: Logins::new(),
+            overdue: BTreeMap::new(),
             renewal: Renewal::default(),
             drain_deadline: None,
             context,
@@ -114,7 +127,7 @@ impl Machine {
         self.set_time(now);
         let now = now.steady_ms;
         match input {
-            Input::Connected(id, peer) => self.connections.open(id, peer, now),
+            Input::Connected(id, peer) => self.connections.open(&mut self.context, &mut self.tenants, id, peer),
             Input::Received(id, bytes) => self.connections.with(id, |connection| connection.receive(&bytes, now)),
             Input::Ended(id) => self.connections.with(id, |connection| connection.end()),
             Input::Written(id, count) => self.connections.with(id, |connection| connection.written(count, now)),
@@ -123,7 +136,7 @@ impl Machine {
             Input::Shutdown => {
                 self.context.draining = true;
                 self.drain_deadline = Some(now + DRAIN_MS);
-                self.asks.drain(&mut self.context);
+                self.tenants.drain(&mut self.context);
                 self.connections.review_all();
             }
         }
@@ -131,16 +144,21 @@ impl Machine {
 
     pub fn advance(&mut self, now: Now) -> Vec<Output> {
         self.set_time(now);
-        while let Some(id) = self.context.call_deadlines.pop_due(now.steady_ms) {
-            self.end_call(id, Err(unknown_outcome("the handlers did not reply in time")));
+        let now = now.steady_ms;
+        while let Some(oldest) = self.overdue.first_entry().filter(|oldest| oldest.get().1 + CALL_MS < now) {
+            oldest.remove();
         }
-        self.produces.expire(&mut self.context);
-        self.asks.expire(&mut self.context);
-        self.connections.expire(&mut self.context);
+        while let Some(id) = self.context.call_deadlines.pop_due(now) {
+            let Some(call) = self.context.end_call(id) else { continue };
+            self.overdue.extend(call.tenant.map(|tenant| (id, (tenant, now))));
+            self.deliver(id, &call, Err(unknown_outcome("the handlers did not reply in time")), false);
+        }
+        self.tenants.expire(&mut self.context);
+        self.connections.expire(now);
         self.exchange();
-        self.produces.dispatch(&mut self.context);
-        self.asks.dispatch(&mut self.context, !self.connections.has_too_much_unwritten());
-        self.renewal.dispatch(&mut self.context, self.asks.smallest_session_ms(), self.asks.is_idle());
+        self.tenants.dispatch(&mut self.context);
+        self.logins.dispatch(&mut self.context);
+        self.renewal.dispatch(&mut self.context, self.tenants.smallest_session_ms(), !self.tenants.are_asking());
         take(&mut self.context.outputs)
     }
 
@@ -148,8 +166,8 @@ impl Machine {
         earliest([
             self.context.call_deadlines.next(),
             self.connections.deadline(),
-            self.produces.deadline(),
-            self.asks.deadline(),
+            self.tenants.deadline(),
+            self.logins.deadline(self.context.now),
             self.renewal.deadline(),
             self.drain_deadline,
         ])
@@ -170,53 +188,87 @@ impl Machine {
     /// Passes outcomes to connections, and starts what they let go next, until neither has more for the other.
     fn exchange(&mut self) {
         let context = &mut self.context;
-        let mut events = Vec::new();
         loop {
             for (id, outcome) in take(&mut context.finished) {
-                self.asks.members.release(id, context.now);
                 self.connections.with(id.connection, |connection| connection.finish(id, outcome));
             }
-            if !self.connections.review_next(context, &mut events) {
-                return;
+            for id in take(&mut context.unmuted) {
+                self.connections.with(id, |connection| connection.unmute());
             }
-            for event in events.drain(..) {
-                match event {
-                    Event::Arrived(id, member) => self.asks.members.hold(id, member, context.now),
-                    Event::Ask(id, question) => self.asks.start(context, id, question),
-                    Event::Produce(start) => self.produces.start(context, start),
-                    Event::Abandoned(id) => self.asks.abandon(context, id),
-                }
+            if !self.connections.review_next(context, &mut self.tenants, &mut self.logins) {
+                return;
             }
         }
     }
 
     fn replied(&mut self, id: CallId, result: Result<Reply, TransportError>) {
-        let result = match result {
-            Ok(reply) => {
-                self.asks.changed(&mut self.context, reply.changed);
-                match reply.body {
-                    Some(ReplyBody::Failure(failure)) => Err(failure),
-                    Some(body) => Ok(body),
-                    None => Err(unknown_outcome("the reply is of a kind that this front does not know: upgrade it")),
-                }
-            }
-            Err(TransportError::NeverRan(message)) => Err(Failure { message, changed_nothing: true }),
-            Err(TransportError::Unknown(message)) => Err(unknown_outcome(message)),
+        let Reply { changed, grants, quotas, body } = result.unwrap_or_else(|error| {
+            ReplyBody::Failure(match error {
+                TransportError::NeverRan(message) => Failure { message, changed_nothing: true },
+                TransportError::Unknown(message) => unknown_outcome(message),
+            })
+            .into()
+        });
+        let call = self.context.end_call(id);
+        let tenant_id = call.as_ref().map_or_else(|| self.overdue.remove(&id).map(|it| it.0), |call| call.tenant);
+        if let Some(tenant) = tenant_id.and_then(|id| self.tenants.touch(id)) {
+            tenant.asks.changed(&mut self.context, changed);
+        }
+        let Some(call) = call else { return };
+        let mut is_refused = false;
+        if let Some(tenant) = call.tenant {
+            is_refused = self.update_grants(tenant, &call.grants, grants);
+            quotas.into_iter().for_each(|quotas| self.tenants.set_quotas(tenant, quotas, self.context.now));
+        }
+        let result = match body {
+            Some(ReplyBody::Failure(failure)) => Err(failure),
+            Some(body) => Ok(body),
+            None => Err(unknown_outcome("the reply is of a kind that this front does not know: upgrade it")),
         };
-        self.end_call(id, result);
+        self.deliver(id, &call, result, is_refused);
     }
 
-    fn end_call(&mut self, id: CallId, result: CallResult) {
-        let context = &mut self.context;
-        let Some(purpose) = context.end_call(id) else { return };
+    /// Closes the connections whose grants no longer hold, before they can hear anything. True if none holds.
+    fn update_grants(&mut self, tenant: TenantId, sent: &[Grant], updates: Vec<GrantUpdate>) -> bool {
+        let Some(tenant) = self.tenants.touch(tenant) else { return false };
+        let mut revoked = 0;
+        for GrantUpdate { index, renewed } in updates {
+            match (sent.get(index as usize), renewed) {
+                (None, _) => {}
+                (Some(grant), Some(renewed)) => tenant.grants.renew(grant, renewed, self.context.now),
+                (Some(grant), None) => {
+                    revoked += 1;
+                    for id in tenant.grants.revoke(grant) {
+                        tenant.evict(&mut self.context, id);
+                        self.connections.with(id, |connection| {
+                            warn!(client = %connection.peer.address, "closing a connection: its login no longer holds");
+                            connection.evict();
+                        });
+                    }
+                }
+            }
+        }
+        revoked > 0 && revoked == sent.len()
+    }
+
+    fn deliver(&mut self, id: CallId, call: &CallInFlight, result: CallResult, is_refused: bool) {
+        let (context, purpose) = (&mut self.context, call.purpose);
         if let Err(failure) = &result {
             warn!(?purpose, cause = ?failure.message, changed_nothing = failure.changed_nothing, "a call failed");
         }
         match purpose {
-            Purpose::Ask => self.asks.replied(context, id, result),
-            Purpose::Flush(flush) => self.produces.replied(context, flush, result),
-            Purpose::Poll => self.asks.watches.polled(),
             Purpose::Renew => self.renewal.replied(context, result.is_ok()),
+            Purpose::Login(connection) => {
+                if let Some((request, step)) = self.logins.replied(context, connection, result) {
+                    let (tenants, logins) = (&mut self.tenants, &mut self.logins);
+                    self.connections.with(connection, |it| it.verified(context, tenants, logins, request, step));
+                }
+            }
+            _ => {
+                if let Some(tenant) = call.tenant.and_then(|id| self.tenants.touch(id)) {
+                    tenant.replied(context, id, purpose, result, is_refused);
+                }
+            }
         }
     }
 }

@@ -1,13 +1,15 @@
 //! From a client's bytes to the work that they ask for.
 
 use bytes::{Buf, Bytes, BytesMut};
-use wadi_envelope::KafkaRequest;
+use wadi_envelope::{KafkaRequest, Login};
 use wadi_protocol::messages::{metadata, produce};
-use wadi_protocol::{ApiKey, DecodeError, Request, RequestHeader, api_versions};
+use wadi_protocol::{ApiKey, DecodeError, ErrorCode, Request, RequestHeader, api_versions};
 
 use super::Peer;
 use super::members::Member;
-use crate::limits::{BATCH_OVERHEAD_BYTES, CALL_MS, FRAME_BYTES_MAX, Ms, REQUEST_MS_MAX, REQUEST_OVERHEAD_BYTES};
+use crate::limits::{
+    BATCH_OVERHEAD_BYTES, CALL_MS, FRAME_BYTES_MAX, LOGIN_REQUESTS_MAX, Ms, REQUEST_MS_MAX, REQUEST_OVERHEAD_BYTES,
+};
 
 const LENGTH_BYTES: usize = 4;
 /// Kafka's `group.min.session.timeout.ms`, and its default session time-out.
@@ -22,14 +24,23 @@ pub enum BadRequest {
     Tls,
     #[error("the client speaks HTTP, but this port serves the Kafka protocol")]
     Http,
-    #[error("a request's length is given as {0}, and the limit is {FRAME_BYTES_MAX} bytes")]
-    Length(i32),
+    #[error("a request's length is given as {0}, and the limit is {1} bytes")]
+    Length(i32, usize),
+    #[error("the client sent {0} without logging in: set its security protocol to SASL_PLAINTEXT or SASL_SSL")]
+    NotLoggedIn(ApiKey),
+    #[error("the client sent {0} after its session had ended")]
+    SessionEnded(ApiKey),
+    #[error("the client sent more than {LOGIN_REQUESTS_MAX} requests to log in")]
+    LongLogin,
     #[error(transparent)]
     Decode(#[from] DecodeError),
 }
 
 pub struct Arrival {
-    pub header: RequestHeader,
+    /// `None` for a SASL token in a bare frame, and for a login by certificate.
+    pub header: Option<RequestHeader>,
+    /// As it was sent.
+    pub size: usize,
     /// What it is charged to the memory budget.
     pub weight: usize,
     /// The group member that sent it.
@@ -37,11 +48,18 @@ pub struct Arrival {
     pub work: Work,
 }
 
+impl Arrival {
+    pub fn new(header: Option<RequestHeader>, size: usize, work: Work) -> Self {
+        Self { header, size, weight: size + REQUEST_OVERHEAD_BYTES, member: None, work }
+    }
+}
+
 pub enum Work {
     /// The front knows the response itself.
     Respond(Bytes),
     Produce(produce::Request),
     Ask(Question),
+    Login(Login),
 }
 
 /// A request that goes to the handlers as it came.
@@ -57,6 +75,20 @@ pub struct Question {
     pub presumed_session_ms: Ms,
 }
 
+impl Question {
+    /// If it is a fetch, it asks for no more than this. The first batch is always returned whole.
+    pub fn limit_fetch(&mut self, bytes_max: u64) {
+        let (version, bytes_max) = (self.request.version as i16, i32::try_from(bytes_max).unwrap_or(i32::MAX));
+        if self.api == ApiKey::Fetch
+            && let Ok(Request::Fetch(mut fetch)) = Request::decode(self.api, version, self.request.body.clone())
+            && fetch.max_bytes > bytes_max
+        {
+            (fetch.min_bytes, fetch.max_bytes) = (fetch.min_bytes.min(bytes_max), bytes_max);
+            self.request.body = Request::Fetch(fetch).encode(version);
+        }
+    }
+}
+
 /// Each has its own cap on calls in flight, so that none starves another.
 #[derive(Clone, PartialEq)]
 pub enum Route {
@@ -65,74 +97,109 @@ pub enum Route {
     Other,
 }
 
-/// Takes the first request off the buffer, if all of it is there.
-pub fn take_request(buffer: &mut BytesMut, peer: &Peer) -> Result<Option<Arrival>, BadRequest> {
+/// The length of the buffer's first frame, once that is known.
+fn frame_length(buffer: &[u8], bytes_max: usize) -> Result<Option<usize>, BadRequest> {
     let Some(start) = buffer.first_chunk::<LENGTH_BYTES>() else { return Ok(None) };
     let claimed = i32::from_be_bytes(*start);
-    let length = match usize::try_from(claimed) {
-        Ok(length @ ..=FRAME_BYTES_MAX) => length,
-        _ if start.starts_with(&TLS_HANDSHAKE) => return Err(BadRequest::Tls),
-        _ if HTTP_STARTS.contains(&start) => return Err(BadRequest::Http),
-        _ => return Err(BadRequest::Length(claimed)),
-    };
-    if buffer.len() < LENGTH_BYTES + length {
-        // Garbage usually shows here, long before the length that it claims has arrived.
-        let key = buffer[LENGTH_BYTES..].first_chunk().copied().map(i16::from_be_bytes);
-        return match key {
-            Some(key) if ApiKey::from_code(key).is_none() => Err(DecodeError::UnknownApi { key }.into()),
-            _ => Ok(None),
-        };
+    match usize::try_from(claimed) {
+        Ok(length) if length <= bytes_max => Ok(Some(length)),
+        _ if start.starts_with(&TLS_HANDSHAKE) => Err(BadRequest::Tls),
+        _ if HTTP_STARTS.contains(&start) => Err(BadRequest::Http),
+        _ => Err(BadRequest::Length(claimed, bytes_max)),
     }
+}
+
+/// The API of the buffer's first request. Garbage usually shows here, long before the length that it claims has come.
+pub fn peek_api(buffer: &[u8]) -> Result<Option<ApiKey>, BadRequest> {
+    let Some(length) = frame_length(buffer, FRAME_BYTES_MAX)? else { return Ok(None) };
+    let key = buffer[LENGTH_BYTES..].first_chunk().filter(|key| key.len() <= length).copied().map(i16::from_be_bytes);
+    key.map(|key| ApiKey::from_code(key).ok_or(DecodeError::UnknownApi { key }.into())).transpose()
+}
+
+/// Takes the first frame off the buffer, if all of it is there.
+pub fn take_frame(buffer: &mut BytesMut, bytes_max: usize) -> Result<Option<Bytes>, BadRequest> {
+    let length = frame_length(buffer, bytes_max)?;
+    let Some(length) = length.filter(|length| buffer.len() >= LENGTH_BYTES + length) else { return Ok(None) };
     buffer.advance(LENGTH_BYTES);
     let frame = buffer.split_to(length).freeze();
     if buffer.is_empty() {
         // Otherwise an idle connection would keep the memory of its largest request.
         *buffer = BytesMut::new();
     }
-    Ok(Some(decode(frame, peer)?))
+    Ok(Some(frame))
 }
 
-fn decode(frame: Bytes, peer: &Peer) -> Result<Arrival, DecodeError> {
-    let mut weight = frame.len() + REQUEST_OVERHEAD_BYTES;
-    let (header, body) = match RequestHeader::decode(frame) {
-        Err(DecodeError::UnsupportedVersion { api_key: api_key @ ApiKey::ApiVersions, correlation_id, .. }) => {
-            let header = RequestHeader { api_key, version: 0, correlation_id, client_id: None };
-            let work = Work::Respond(api_versions::unsupported().encode(0));
-            return Ok(Arrival { header, weight, member: None, work });
-        }
-        decoded => decoded?,
-    };
-    let request = Request::decode(header.api_key, header.version, body.clone())?;
-    let member = sender(&request);
-    let work = match request {
-        Request::ApiVersions(_) => Work::Respond(api_versions::served().encode(header.version)),
-        Request::Produce(request) => {
-            let entries: usize = request.topic_data.iter().map(|topic| 1 + topic.partition_data.len()).sum();
-            weight += entries * BATCH_OVERHEAD_BYTES;
-            Work::Produce(request)
-        }
-        request => Work::Ask(Question {
-            api: header.api_key,
-            request: KafkaRequest {
-                api_key: header.api_key.code().into(),
-                version: header.version.into(),
-                body,
-                client_id: header.client_id.clone().unwrap_or_default(),
-                client_host: peer.address.ip().to_canonical().to_string(),
-                advertised_host: peer.advertised_host.clone(),
-                advertised_port: peer.advertised_port.into(),
-                ..KafkaRequest::default()
-            },
-            route: route(&request),
-            read_only: is_read_only(&request, header.version),
-            patience_ms: patience_ms(&request),
-            presumed_session_ms: match &request {
-                Request::JoinGroup(request) => Ms::from(request.session_timeout_ms).max(SESSION_MS_MIN),
-                _ => SESSION_MS_USUAL,
-            },
-        }),
-    };
-    Ok(Arrival { header, weight, member, work })
+pub struct Decoded {
+    pub header: RequestHeader,
+    /// `None` for ApiVersions that is too new.
+    pub request: Option<Request>,
+    body: Bytes,
+    size: usize,
+}
+
+impl Decoded {
+    pub fn new(frame: Bytes) -> Result<Self, DecodeError> {
+        let size = frame.len();
+        let (header, body) = match RequestHeader::decode(frame) {
+            Err(DecodeError::UnsupportedVersion { api_key: api_key @ ApiKey::ApiVersions, correlation_id, .. }) => {
+                let header = RequestHeader { api_key, version: 0, correlation_id, client_id: None };
+                return Ok(Self { header, request: None, body: Bytes::new(), size });
+            }
+            decoded => decoded?,
+        };
+        let request = Some(Request::decode(header.api_key, header.version, body.clone())?);
+        Ok(Self { header, request, body, size })
+    }
+
+    pub fn with_work(self, work: Work) -> Arrival {
+        Arrival::new(Some(self.header), self.size, work)
+    }
+
+    /// For a request that is no part of a login.
+    pub fn into_arrival(self, peer: &Peer) -> Arrival {
+        let Self { header, request, body, size } = self;
+        let member = request.as_ref().and_then(sender);
+        let mut weight = size + REQUEST_OVERHEAD_BYTES;
+        let work = match request {
+            None => Work::Respond(api_versions::unsupported().encode(0)),
+            Some(Request::ApiVersions(_)) => Work::Respond(api_versions::served().encode(header.version)),
+            Some(request @ (Request::SaslHandshake(_) | Request::SaslAuthenticate(_))) => {
+                let message = Some("This connection needs no SASL login.");
+                let response = request.error_response(header.version, ErrorCode::ILLEGAL_SASL_STATE, message);
+                Work::Respond(response.encode(header.version))
+            }
+            Some(Request::Produce(request)) => {
+                let entries: usize = request.topic_data.iter().map(|topic| 1 + topic.partition_data.len()).sum();
+                weight += entries * BATCH_OVERHEAD_BYTES;
+                Work::Produce(request)
+            }
+            Some(request) => Work::Ask(question(&header, &request, body, peer)),
+        };
+        Arrival { header: Some(header), size, weight, member, work }
+    }
+}
+
+fn question(header: &RequestHeader, request: &Request, body: Bytes, peer: &Peer) -> Question {
+    Question {
+        api: header.api_key,
+        request: KafkaRequest {
+            api_key: header.api_key.code().into(),
+            version: header.version.into(),
+            body,
+            client_id: header.client_id.clone().unwrap_or_default(),
+            client_host: peer.host(),
+            advertised_host: peer.advertised_host.clone(),
+            advertised_port: peer.advertised_port.into(),
+            ..KafkaRequest::default()
+        },
+        route: route(request),
+        read_only: is_read_only(request, header.version),
+        patience_ms: patience_ms(request),
+        presumed_session_ms: match request {
+            Request::JoinGroup(request) => Ms::from(request.session_timeout_ms).max(SESSION_MS_MIN),
+            _ => SESSION_MS_USUAL,
+        },
+    }
 }
 
 fn route(request: &Request) -> Route {

@@ -7,6 +7,7 @@ use wadi_envelope::{CallBody, Poll, Watch};
 use super::CallId;
 use super::context::{Context, Purpose, RequestId};
 use super::deadlines::Deadlines;
+use super::tenants::{GrantList, Grants};
 use crate::limits::{CALL_MS, Ms, POLL_MS_MAX, POLL_MS_MIN, POLL_WATCHES_MAX};
 
 /// The changes seen of one item. Each is stamped with the id of the next call, so that it was seen during a call in
@@ -31,7 +32,7 @@ pub struct Watches {
     seen: BTreeMap<String, Seen>,
     seen_order: VecDeque<(CallId, String)>,
     poll_times: Deadlines<RequestId>,
-    polls_in_flight: usize,
+    pub polls_in_flight: usize,
 }
 
 impl Watches {
@@ -93,11 +94,8 @@ impl Watches {
     }
 
     /// When any request is due a poll, polls for all. That puts every next poll at least `POLL_MS_MIN` away.
-    pub fn poll(&mut self, context: &mut Context) {
+    pub fn poll(&mut self, context: &mut Context, grants: &mut Grants) {
         let now = context.now;
-        if self.deadline().is_none_or(|due| due > now) {
-            return;
-        }
         for (id, waiter) in &self.waiters {
             self.poll_times.set(*id, now + ((now - waiter.since) / 2).clamp(POLL_MS_MIN, POLL_MS_MAX));
         }
@@ -106,7 +104,8 @@ impl Watches {
             .collect();
         for watches in watches.chunks(POLL_WATCHES_MAX) {
             self.polls_in_flight += 1;
-            context.call(Purpose::Poll, CallBody::Poll(Poll { watches: watches.to_vec() }), now + CALL_MS);
+            let poll = CallBody::Poll(Poll { watches: watches.to_vec() });
+            grants.call(context, Purpose::Poll, GrantList::default(), poll, now + CALL_MS);
         }
     }
 

@@ -3,6 +3,7 @@
 mod admin;
 mod groups;
 mod log;
+mod sasl;
 mod transactions;
 
 use std::cell::Cell;
@@ -64,6 +65,8 @@ impl Request {
             Self::ListTransactions(_) => transactions::list_transactions(failure).into(),
             Self::TxnOffsetCommit(request) => transactions::txn_offset_commit(request, failure).into(),
             Self::DescribeTransactions(request) => transactions::describe_transactions(request, failure).into(),
+            Self::SaslHandshake(_) => sasl::handshake(failure).into(),
+            Self::SaslAuthenticate(_) => sasl::authenticate(failure).into(),
             Self::ApiVersions(_) => admin::api_versions(failure).into(),
             Self::Metadata(request) => admin::metadata(request, failure).into(),
             Self::DescribeTopicPartitions(request) => admin::describe_topic_partitions(request, failure).into(),

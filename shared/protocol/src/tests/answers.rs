@@ -3,7 +3,7 @@
 use super::conformance::samples;
 use super::{Source, every_version};
 use crate::messages::{fetch, offset_fetch, produce};
-use crate::{ApiKey, ErrorCode, Request, Response, api_versions};
+use crate::{ApiKey, ErrorCode, Request, Response, api_versions, with_throttle_time};
 
 const CODE: ErrorCode = ErrorCode::KAFKA_STORAGE_ERROR;
 
@@ -96,4 +96,18 @@ fn api_versions_lists_what_is_decoded_and_the_features() {
 #[test]
 fn an_api_versions_request_that_is_too_new_learns_the_versions_of_api_versions() {
     assert_eq!(api_versions::unsupported().encode(0)[..], [0, 35, 0, 0, 0, 1, 0, 18, 0, 0, 0, 4]);
+}
+
+#[test]
+fn a_throttle_time_is_set_wherever_there_is_one_and_nothing_else_changes() {
+    for (api, version) in every_version() {
+        let (_, response) = samples(api, &mut Source::new(version, 1));
+        let throttled = with_throttle_time(api, version, response.encode(version), 1234);
+        let throttled = format!("{:#?}", Response::decode(api, version, throttled).unwrap());
+
+        let is_sent = |field: &crate::wire::Field| field.name == "throttle_time_ms" && field.versions.contains(version);
+        assert_eq!(throttled.contains("throttle_time_ms: 1234,"), api.response_fields().iter().any(is_sent), "{api}");
+        let rest = |text: &str| text.lines().filter(|line| !line.contains("throttle_time_ms")).collect::<String>();
+        assert_eq!(rest(&throttled), rest(&format!("{response:#?}")), "{api} {version}");
+    }
 }

@@ -125,6 +125,8 @@ conformance! {
     sync_group: SyncGroupRequest, SyncGroupResponse;
     describe_groups: DescribeGroupsRequest, DescribeGroupsResponse;
     list_groups: ListGroupsRequest, ListGroupsResponse;
+    sasl_handshake: SaslHandshakeRequest, SaslHandshakeResponse;
+    sasl_authenticate: SaslAuthenticateRequest, SaslAuthenticateResponse;
     api_versions: ApiVersionsRequest, ApiVersionsResponse;
     create_topics: CreateTopicsRequest, CreateTopicsResponse + old;
     delete_topics: DeleteTopicsRequest, DeleteTopicsResponse + old;

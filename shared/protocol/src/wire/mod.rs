@@ -100,7 +100,7 @@ macro_rules! structs {
         }
 
         impl $name {
-            const FIELDS: &[$crate::wire::Field] = &[$($crate::wire::Field {
+            pub(crate) const FIELDS: &[$crate::wire::Field] = &[$($crate::wire::Field {
                 name: stringify!($field),
                 versions: $crate::wire::Versions(
                     structs!(@or [$($first)?] 0),

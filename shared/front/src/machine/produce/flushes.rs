@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 
 use bytes::Bytes;
-use rand::Rng;
 use tracing::warn;
 use wadi_envelope::{
-    CallBody, Flush, FlushBatch, FlushPartition, Message, PartitionOutcome, PartitionState, ReplyBody, TimedId,
+    CallBody, Flush, FlushBatch, FlushPartition, FlushProducer, Message, PartitionOutcome, PartitionState, ReplyBody,
+    TimedId,
 };
 
 use super::queues::{Batch, Link, Queues};
@@ -16,6 +16,7 @@ use super::{BatchId, Partition};
 use crate::limits::{CALL_MS, MIB, Ms};
 use crate::machine::context::{CallResult, Context, Purpose};
 use crate::machine::deadlines::{Deadlines, earliest};
+use crate::machine::tenants::{GrantList, Grants};
 
 /// A copy has to hold every partition. Those that the client has been told about follow this flush, which never
 /// comes, so that the copy can't make an error untrue.
@@ -34,7 +35,7 @@ struct Share {
     may_be_written: bool,
     /// Whether the last attempt found that its predecessor had not committed.
     is_blocked: bool,
-    /// A predecessor has failed, so this fails too as soon as no attempt is in flight.
+    /// A predecessor has failed or none of the grants holds, so this fails as soon as no attempt is in flight.
     is_doomed: bool,
     cause: String,
 }
@@ -42,6 +43,7 @@ struct Share {
 struct Unsettled {
     /// As it was last sent.
     flush: Flush,
+    grants: GrantList,
     shares: Vec<Share>,
     /// That of its most patient request.
     deadline: Ms,
@@ -51,7 +53,9 @@ struct Unsettled {
 }
 
 impl Unsettled {
-    fn new(id: TimedId, contents: Vec<(Partition, Vec<Batch>)>) -> Self {
+    fn new(id: TimedId, queues: &mut Queues) -> Self {
+        let mut grants = GrantList::default();
+        let contents = queues.take(id, &mut grants);
         let mut flush = Flush { id, ..Flush::default() };
         let mut producers = BTreeMap::new();
         let mut shares = Vec::new();
@@ -65,12 +69,13 @@ impl Unsettled {
             if !partition.topic_id.is_nil() {
                 contents.topic_id = Bytes::copy_from_slice(partition.topic_id.as_bytes());
             }
-            for Batch { records, producer, deadline: its_deadline, .. } in &batches {
-                let producer =
-                    *producers.entry((producer.version, producer.transactional_id.clone())).or_insert_with(|| {
-                        flush.producers.push(producer.as_ref().clone());
-                        flush.producers.len() as u32 - 1
-                    });
+            for Batch { records, producer, grant, deadline: its_deadline, .. } in &batches {
+                let grant = grants.add(grant.as_ref());
+                let key = (producer.version, producer.transactional_id.clone(), producer.client_host.clone(), grant);
+                let producer = *producers.entry(key).or_insert_with(|| {
+                    flush.producers.push(FlushProducer { grant, ..producer.as_ref().clone() });
+                    flush.producers.len() as u32 - 1
+                });
                 contents.batches.push(FlushBatch { producer, records: records.clone() });
                 deadline = deadline.max(*its_deadline);
             }
@@ -85,7 +90,7 @@ impl Unsettled {
                 cause: String::new(),
             });
         }
-        Self { flush, shares, deadline, is_in_flight: false, attempts: 0, retry_at: 0 }
+        Self { flush, grants, shares, deadline, is_in_flight: false, attempts: 0, retry_at: 0 }
     }
 
     /// When to send it again. Each copy costs an upload, so none is sent only to be blocked by the same flush again.
@@ -111,46 +116,31 @@ impl Unsettled {
 #[derive(Default)]
 pub struct Flushes {
     unsettled: BTreeMap<TimedId, Unsettled>,
-    in_flight: usize,
+    pub in_flight: usize,
     /// Those for which something has changed, and whose next step is to be worked out.
     to_plan: BTreeSet<TimedId>,
     to_resend: BTreeSet<TimedId>,
     timers: Deadlines<TimedId>,
-    last_id: TimedId,
     next_start_at: Ms,
-    is_held_back: bool,
     verdicts: Vec<(BatchId, Verdict)>,
 }
 
 impl Flushes {
-    pub fn new(context: &mut Context) -> Self {
-        let last_id = TimedId { time_ms: 0, nonce: context.random.random_range(0..u64::MAX / 2) };
-        Self { last_id, ..Self::default() }
+    pub fn has_next(&self, queues: &Queues, now: Ms) -> bool {
+        !self.to_resend.is_empty() || (queues.is_ready() && !self.is_held_back(queues, now))
     }
 
-    pub fn dispatch(&mut self, context: &mut Context, queues: &mut Queues) {
-        self.is_held_back = false;
-        while self.in_flight < context.options.flushes_in_flight_max {
-            if let Some(id) = self.to_resend.pop_first() {
-                self.send(context, queues, id);
-                continue;
-            }
-            if !queues.is_ready() {
-                return;
-            }
-            if self.in_flight > 0 && context.now < self.next_start_at && !queues.fills_a_flush() {
-                self.is_held_back = true;
-                return;
-            }
-            let id = TimedId { time_ms: context.unix_ms.max(self.last_id.time_ms), nonce: self.last_id.nonce + 1 };
-            self.last_id = id;
+    fn is_held_back(&self, queues: &Queues, now: Ms) -> bool {
+        queues.is_ready() && self.in_flight > 0 && now < self.next_start_at && !queues.fills_a_flush()
+    }
+
+    pub fn send_next(&mut self, context: &mut Context, queues: &mut Queues, grants: &mut Grants) {
+        let id = self.to_resend.pop_first().unwrap_or_else(|| {
+            let id = context.next_flush_id();
             self.next_start_at = context.now + context.options.flush_pace_ms;
-            self.unsettled.insert(id, Unsettled::new(id, queues.take(id)));
-            self.send(context, queues, id);
-        }
-    }
-
-    fn send(&mut self, context: &mut Context, queues: &Queues, id: TimedId) {
+            self.unsettled.insert(id, Unsettled::new(id, queues));
+            id
+        });
         let Some(unsettled) = self.unsettled.get_mut(&id) else { return };
         for (share, contents) in unsettled.shares.iter().zip(&mut unsettled.flush.partitions) {
             contents.after = if share.is_open { queues.predecessor(&share.partition, id) } else { Some(NEVER) };
@@ -160,15 +150,29 @@ impl Flushes {
         self.timers.cancel(&id);
         let patience_ms = CALL_MS + (unsettled.flush.encoded_len() / MIB) as Ms * UPLOAD_MS_PER_MIB;
         let deadline = unsettled.deadline.min(context.now + patience_ms);
-        context.call(Purpose::Flush(id), CallBody::Flush(unsettled.flush.clone()), deadline);
+        grants.call(
+            context,
+            Purpose::Flush(id),
+            unsettled.grants.clone(),
+            CallBody::Flush(unsettled.flush.clone()),
+            deadline,
+        );
     }
 
-    pub fn replied(&mut self, context: &mut Context, queues: &mut Queues, id: TimedId, result: CallResult) {
+    pub fn replied(
+        &mut self,
+        context: &mut Context,
+        queues: &mut Queues,
+        id: TimedId,
+        result: CallResult,
+        is_refused: bool,
+    ) {
         let Some(unsettled) = self.unsettled.get_mut(&id) else { return };
         self.in_flight -= 1;
         unsettled.is_in_flight = false;
         unsettled.retry_at = context.retry_at(unsettled.attempts);
         unsettled.attempts += 1;
+        unsettled.shares.iter_mut().for_each(|share| share.is_doomed |= is_refused);
         let count = unsettled.shares.len();
         let all = |state: PartitionState, message| {
             vec![PartitionOutcome { state: state.into(), message, ..PartitionOutcome::default() }; count]
@@ -275,7 +279,7 @@ impl Flushes {
         take(&mut self.verdicts)
     }
 
-    pub fn deadline(&self) -> Option<Ms> {
-        earliest([self.timers.next(), self.is_held_back.then_some(self.next_start_at)])
+    pub fn deadline(&self, queues: &Queues, now: Ms) -> Option<Ms> {
+        earliest([self.timers.next(), self.is_held_back(queues, now).then_some(self.next_start_at)])
     }
 }

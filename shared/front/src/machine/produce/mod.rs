@@ -7,7 +7,7 @@ mod requests;
 
 use std::sync::Arc;
 
-use wadi_envelope::{FlushProducer, TimedId};
+use wadi_envelope::{FlushProducer, Grant, TimedId};
 use wadi_protocol::messages::produce;
 use wadi_protocol::{ErrorCode, Uuid};
 
@@ -15,8 +15,10 @@ use self::flushes::Flushes;
 use self::marks::{Marks, Sequence};
 use self::queues::{Batch, Queues};
 use self::requests::{Requests, Verdict};
+use super::ConnectionId;
 use super::context::{CallResult, Context, RequestId};
 use super::deadlines::earliest;
+use super::tenants::Grants;
 use crate::limits::{Ms, PRODUCE_MS_MIN, REQUEST_MS_MAX};
 
 pub struct Start {
@@ -25,6 +27,8 @@ pub struct Start {
     pub request: produce::Request,
     /// The number of the connection's oldest request that has not been answered.
     pub first_unanswered: u64,
+    pub client_host: String,
+    pub grant: Option<Grant>,
 }
 
 /// A partition as its producer named it.
@@ -51,16 +55,17 @@ pub struct Produces {
 }
 
 impl Produces {
-    pub fn new(context: &mut Context) -> Self {
+    pub fn new(context: &Context) -> Self {
         Self {
             requests: Requests::default(),
             queues: Queues::new(context.options.flushes_per_partition_max),
-            flushes: Flushes::new(context),
+            flushes: Flushes::default(),
             marks: Marks::default(),
         }
     }
 
-    pub fn start(&mut self, context: &mut Context, Start { id, version, request, first_unanswered }: Start) {
+    pub fn start(&mut self, context: &mut Context, start: Start) {
+        let Start { id, version, request, first_unanswered, client_host, grant } = start;
         // The client gives up at its time-out, so the answer has to be there before.
         let deadline = context.now
             + match Ms::from(request.timeout_ms) {
@@ -71,6 +76,7 @@ impl Produces {
         let producer = Arc::new(FlushProducer {
             version: version.into(),
             transactional_id: request.transactional_id.clone(),
+            client_host,
             ..FlushProducer::default()
         });
         for (id, partition, records) in self.requests.open(context, id, version, request, deadline) {
@@ -80,13 +86,22 @@ impl Produces {
             } else if self.marks.refuses(id, &partition, Sequence::of(&records), first_unanswered, context.now) {
                 self.requests.resolve(context, id, Verdict::behind_a_failure());
             } else {
-                self.queues.push(partition, Batch { id, records, producer: producer.clone(), deadline });
+                let batch = Batch { id, records, producer: producer.clone(), grant: grant.clone(), deadline };
+                self.queues.push(partition, batch);
             }
         }
     }
 
-    pub fn replied(&mut self, context: &mut Context, flush: TimedId, result: CallResult) {
-        self.flushes.replied(context, &mut self.queues, flush, result);
+    /// Drops the connection's waiting batches. Nobody hears their verdicts.
+    pub fn cancel(&mut self, context: &mut Context, connection: ConnectionId) {
+        for (id, partition) in self.requests.open_on(connection) {
+            let was_waiting = self.queues.remove(&partition, id);
+            self.requests.resolve(context, id, Verdict::failure(!was_waiting, "the login no longer holds"));
+        }
+    }
+
+    pub fn replied(&mut self, context: &mut Context, flush: TimedId, result: CallResult, is_refused: bool) {
+        self.flushes.replied(context, &mut self.queues, flush, result, is_refused);
         self.deliver_verdicts(context);
     }
 
@@ -104,12 +119,20 @@ impl Produces {
         self.marks.expire(context.now);
     }
 
-    pub fn dispatch(&mut self, context: &mut Context) {
-        self.flushes.dispatch(context, &mut self.queues);
+    pub fn in_flight(&self) -> usize {
+        self.flushes.in_flight
     }
 
-    pub fn deadline(&self) -> Option<Ms> {
-        earliest([self.requests.deadline(), self.flushes.deadline(), self.marks.deadline()])
+    pub fn has_flush(&self, now: Ms) -> bool {
+        self.flushes.has_next(&self.queues, now)
+    }
+
+    pub fn flush(&mut self, context: &mut Context, grants: &mut Grants) {
+        self.flushes.send_next(context, &mut self.queues, grants);
+    }
+
+    pub fn deadline(&self, now: Ms) -> Option<Ms> {
+        earliest([self.requests.deadline(), self.flushes.deadline(&self.queues, now), self.marks.deadline()])
     }
 
     fn deliver_verdicts(&mut self, context: &mut Context) {

@@ -4,26 +4,29 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use wadi_envelope::{FLUSH_BATCHES_PER_PARTITION_MAX, FlushProducer, RAW_BYTES_MAX, TimedId};
+use wadi_envelope::{FLUSH_BATCHES_PER_PARTITION_MAX, FlushProducer, Grant, RAW_BYTES_MAX, TimedId};
 
 use super::{BatchId, Partition};
 use crate::limits::{FLUSH_PARTITIONS_MAX, Ms};
+use crate::machine::tenants::GrantList;
 
-// Upper bounds on what the envelope adds to a call, to each partition, and to each batch with its producer.
+// Upper bounds on what the envelope adds to a call, to each partition, and to each batch with its producer and grant.
 const CALL_FRAMING_BYTES: usize = 128;
 const PARTITION_FRAMING_BYTES: usize = 80;
-const BATCH_FRAMING_BYTES: usize = 32;
+const BATCH_FRAMING_BYTES: usize = 48;
 
 pub struct Batch {
     pub id: BatchId,
     pub records: Bytes,
     pub producer: Arc<FlushProducer>,
+    pub grant: Option<Grant>,
     pub deadline: Ms,
 }
 
 impl Batch {
     fn size(&self) -> usize {
-        self.records.len() + self.producer.transactional_id.as_ref().map_or(0, String::len) + BATCH_FRAMING_BYTES
+        let producer = self.producer.transactional_id.as_ref().map_or(0, String::len) + self.producer.client_host.len();
+        self.records.len() + producer + self.grant.as_ref().map_or(0, |grant| grant.sealed.len()) + BATCH_FRAMING_BYTES
     }
 }
 
@@ -105,7 +108,7 @@ impl Queues {
     }
 
     /// Takes what fits in one flush, longest waiting first, and adds the flush to those partitions' chains.
-    pub fn take(&mut self, flush: TimedId) -> Vec<(Partition, Vec<Batch>)> {
+    pub fn take(&mut self, flush: TimedId, grants: &mut GrantList) -> Vec<(Partition, Vec<Batch>)> {
         let candidates: Vec<Partition> = self.ready.values().take(FLUSH_PARTITIONS_MAX).cloned().collect();
         let mut shares = Vec::new();
         let mut bytes = CALL_FRAMING_BYTES;
@@ -123,7 +126,9 @@ impl Queues {
                 while batches.len() < FLUSH_BATCHES_PER_PARTITION_MAX
                     && let Some(next) = queue.batches.values().next()
                     && (bytes + next.size() <= RAW_BYTES_MAX || (link.share == 0 && batches.is_empty()))
+                    && grants.has_room_for(next.grant.as_ref())
                 {
+                    grants.add(next.grant.as_ref());
                     bytes += next.size();
                     batches.extend(queue.remove(next.id));
                 }

@@ -1,6 +1,7 @@
 //! The responses to produce requests, filled in batch by batch.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -13,6 +14,7 @@ use wadi_protocol::{ErrorCode, Response};
 use super::marks::Sequence;
 use super::{BatchId, Partition};
 use crate::limits::Ms;
+use crate::machine::ConnectionId;
 use crate::machine::context::{Context, Outcome, RequestId};
 use crate::machine::deadlines::Deadlines;
 
@@ -157,8 +159,18 @@ impl Requests {
     /// The open batches of a request whose time is up.
     pub fn pop_overdue(&mut self, now: Ms) -> Option<Vec<(BatchId, Partition)>> {
         let request = self.deadlines.pop_due(now)?;
-        let open = self.pending.get(&request).into_iter().flat_map(|pending| &pending.open);
-        Some(open.map(|(&index, open)| (BatchId { request, index }, open.partition.clone())).collect())
+        Some(self.open_in(request..=request))
+    }
+
+    pub fn open_on(&self, connection: ConnectionId) -> Vec<(BatchId, Partition)> {
+        self.open_in(RequestId::all_of(connection))
+    }
+
+    fn open_in(&self, requests: RangeInclusive<RequestId>) -> Vec<(BatchId, Partition)> {
+        let batches = self.pending.range(requests).flat_map(|(&request, pending)| {
+            pending.open.iter().map(move |(&index, open)| (BatchId { request, index }, open.partition.clone()))
+        });
+        batches.collect()
     }
 
     pub fn deadline(&self) -> Option<Ms> {

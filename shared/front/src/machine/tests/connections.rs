@@ -2,7 +2,7 @@ use bytes::Bytes;
 use wadi_protocol::messages::api_versions;
 use wadi_protocol::{ApiKey, ErrorCode, RequestHeader, Response};
 
-use super::rig::{Rig, fetch, not_yet, produce, response, settled, watch};
+use super::rig::{Rig, fetch, not_yet, pour, produce, response, settled, watch};
 use crate::Options;
 use crate::limits::{CONNECTION_REQUESTS_MAX, CROWDED_STALL_MS, FRAME_BYTES_MAX, IDLE_MS, KIB, MIB, STALL_MS};
 use crate::machine::{ConnectionId, Input};
@@ -17,13 +17,6 @@ fn raw(api_key: ApiKey, version: i16, body: &[u8]) -> Vec<u8> {
 
 fn large_produce(rig: &mut Rig, id: ConnectionId, size: usize) -> Bytes {
     rig.frame(id, 9, produce(&[(id as i32, &vec![0; size])]))
-}
-
-/// Sends as a socket would, until the front stops reading or all is sent.
-fn pour(rig: &mut Rig, id: ConnectionId, bytes: &mut Bytes) {
-    while !bytes.is_empty() && !rig.client(id).paused {
-        rig.send_bytes(id, &bytes.split_to(bytes.len().min(32 * KIB)));
-    }
 }
 
 #[test]

@@ -3,6 +3,10 @@
 mod asking;
 mod connections;
 mod groups;
+mod logins;
 mod producing;
+mod quotas;
 mod rig;
 mod simulation;
+mod tenants;
+mod users;

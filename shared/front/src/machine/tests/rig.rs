@@ -10,7 +10,7 @@ use wadi_envelope::{
 use wadi_protocol::messages::{fetch, produce};
 use wadi_protocol::{Request, RequestHeader, Response};
 
-use crate::limits::Ms;
+use crate::limits::{KIB, Ms};
 use crate::machine::{CallId, ConnectionId, Input, Machine, Now, Output, Peer};
 use crate::{Options, TransportError};
 
@@ -239,6 +239,13 @@ impl Rig {
             rig.client(id).closed || !rig.client(id).frames.is_empty()
         });
         failed
+    }
+}
+
+/// Sends as a socket would, until the front stops reading or all is sent.
+pub fn pour(rig: &mut Rig, id: ConnectionId, bytes: &mut Bytes) {
+    while !bytes.is_empty() && !rig.client(id).paused {
+        rig.send_bytes(id, &bytes.split_to(bytes.len().min(32 * KIB)));
     }
 }
 
