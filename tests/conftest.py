@@ -9,6 +9,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support.brokers import SHAPES, AwsBroker, Broker, EmbeddedBroker, LocalUp  # noqa: E402
+from support.tenants import Issuer  # noqa: E402
 from support.wire import Connection  # noqa: E402
 from wadi_local.stand_ins import StandIns, run_stand_ins  # noqa: E402
 
@@ -101,6 +102,29 @@ def aws(tmp_path_factory, log) -> Iterator[Broker]:
 def broker(shape, request) -> Broker:
     """The shared broker of each shape, on default settings. Use unique names, and don't stop it."""
     return request.getfixturevalue(shape)
+
+
+@pytest.fixture(scope="session")
+def issuer(tmp_path_factory) -> Issuer:
+    return Issuer(tmp_path_factory.mktemp("issuer"))
+
+
+@pytest.fixture(scope="session")
+def secured_embedded(tmp_path_factory, log, issuer) -> Iterator[Broker]:
+    settings = {"authentication": True} | issuer.settings
+    yield from _shared(EmbeddedBroker(tmp_path_factory.mktemp("embedded"), log, settings))
+
+
+@pytest.fixture(scope="session")
+def secured_aws(tmp_path_factory, log, issuer, stand_ins) -> Iterator[Broker]:
+    settings = {"authentication": True} | issuer.settings
+    yield from _shared(AwsBroker(tmp_path_factory.mktemp("aws"), log, settings, stand_ins))
+
+
+@pytest.fixture
+def secured(shape, request) -> Broker:
+    """A shared broker of each shape that requires a login, and believes `issuer`. Use new tenants."""
+    return request.getfixturevalue(f"secured_{shape}")
 
 
 @pytest.fixture

@@ -36,6 +36,10 @@ class Broker(ABC):
     @abstractmethod
     def start(self) -> None: ...
 
+    def operator_environment(self) -> dict[str, str]:
+        """For `wadi tenant` and `wadi user`. Only a private broker has one."""
+        raise NotImplementedError
+
     def stop(self) -> int:
         """SIGTERM. Returns the exit status."""
         return self.process.stop()
@@ -62,6 +66,9 @@ class EmbeddedBroker(Broker):
     @property
     def database(self) -> Path:
         return self.folder / "wadi.db"
+
+    def operator_environment(self) -> dict[str, str]:
+        return clean_environment() | {"WADI_STORAGE_ENGINE": f"sqlite://{self.database}"}
 
     def start(self) -> None:
         fixed = {"listener_url": f"tcp://{self.address}", "storage_engine": f"sqlite://{self.database}"}
@@ -123,6 +130,9 @@ class AwsBroker(Broker):
         if self._proxied:
             self.invoke = enter(Proxy(self.deployment.lambda_url, invocation_kind))
         self.process = self.start_front(self.port)
+
+    def operator_environment(self) -> dict[str, str]:
+        return self._stand_ins.environment() | {"WADI_STORAGE_ENGINE": self.deployment.storage_engine}
 
     def start_front(self, port: int) -> Process:
         """One more front over the same functions."""

@@ -10,8 +10,9 @@ from support.waiting import PATIENCE_SECONDS, unique
 
 
 def configuration(address: str, **settings: object) -> dict[str, object]:
-    """Underscores in the names stand for dots."""
-    return {"bootstrap.servers": address} | {name.replace("_", "."): value for name, value in settings.items()}
+    """Underscores in the names stand for dots, except in those of callbacks."""
+    named = {name if name.endswith("_cb") else name.replace("_", "."): value for name, value in settings.items()}
+    return {"bootstrap.servers": address} | named
 
 
 def produce(address: str, topic: str, messages: Iterable[bytes | dict], **settings: object) -> list[Message]:
