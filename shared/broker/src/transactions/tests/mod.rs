@@ -100,7 +100,8 @@ impl Client {
             ..BatchOptions::default()
         };
         let batch = batch_of([record(None, Some("v"), 1)], &options);
-        let producers = vec![FlushProducer { version, transactional_id: Some(ID.to_owned()) }];
+        let producers =
+            vec![FlushProducer { version, transactional_id: Some(ID.to_owned()), ..FlushProducer::default() }];
         Flush { producers, ..node.new_flush(vec![share(TOPIC, partition, [batch])]) }
     }
 
