@@ -235,7 +235,7 @@ impl Machine {
         for GrantUpdate { index, renewed } in updates {
             match (sent.get(index as usize), renewed) {
                 (None, _) => {}
-                (Some(grant), Some(renewed)) => tenant.grants.renew(grant, renewed, self.context.now),
+                (Some(grant), Some(renewed)) => tenant.grants.renew(grant, &renewed, self.context.now),
                 (Some(grant), None) => {
                     revoked += 1;
                     for id in tenant.grants.revoke(grant) {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use bytes::Bytes;
 use wadi_envelope::{CallBody, Grant, Poll};
 
 use crate::limits::{CALL_GRANTS_MAX, CALL_MS, GRANT_CHECK_MS, Ms};
@@ -73,7 +74,9 @@ impl Grants {
         self.spare = Some(grant);
     }
 
-    pub fn renew(&mut self, old: &Grant, new: Grant, now: Ms) {
+    pub fn renew(&mut self, old: &Grant, new: &Grant, now: Ms) {
+        // Copied, or it would keep the whole of the reply that brought it in memory.
+        let new = Grant { sealed: Bytes::copy_from_slice(&new.sealed) };
         for connection in self.holders.get(old).cloned().unwrap_or_default() {
             self.set(connection, new.clone(), now);
         }
