@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use clap::{Args, value_parser};
 use wadi_broker::{Broker, UpkeepProgress};
 use wadi_envelope::{Call, Reply};
-use wadi_front::{Listener, Options, Transport, TransportError};
-use wadi_startup::{Fatal, HandlerFlags, ListenFlags, LogFlags};
+use wadi_front::{Listener, Options, SecurityFlags, Transport, TransportError};
+use wadi_startup::{AccessFlags, Fatal, HandlerFlags, ListenFlags, LogFlags};
 
 use crate::storage::EngineFlag;
 
@@ -22,6 +22,10 @@ pub struct Flags {
     engine: EngineFlag,
     #[command(flatten)]
     handlers: HandlerFlags,
+    #[command(flatten)]
+    access: AccessFlags,
+    #[command(flatten)]
+    security: SecurityFlags,
     /// How often to look for due work: retention, compaction, merging and expiry
     #[arg(long, env = "WADI_UPKEEP_INTERVAL_MS", value_name = "MS", default_value_t = 10_000)]
     #[arg(value_parser = value_parser!(i64).range(1..=86_400_000), allow_negative_numbers = true)]
@@ -30,18 +34,22 @@ pub struct Flags {
     log: LogFlags,
 }
 
-pub async fn run(flags: Flags) -> Result<(), Fatal> {
+pub async fn run(mut flags: Flags) -> Result<(), Fatal> {
     crate::start_logging(&flags.log);
     let engine = flags.engine.url()?;
+    flags.access.default_front_secret(format!("{:032x}", rand::random::<u128>()));
+    let mut options = Options::embedded();
+    options.mechanisms.extend(flags.handlers.tokens.given()?.map(|_| "OAUTHBEARER"));
+    let tls = flags.security.apply(&mut options, flags.access.authentication, flags.access.front_secret()?)?;
     // First, so that a port in use leaves no new database behind.
-    let listener = Listener::bind(&flags.listen.listener_url, flags.listen.advertised_url()).await?;
-    let broker = Arc::new(wadi_backend::open(&engine, &flags.handlers).await?);
+    let listener = Listener::bind(&flags.listen.listener_url, flags.listen.advertised_url()).await?.with_tls(tls);
+    let broker = Arc::new(wadi_backend::open(&engine, &flags.handlers, &flags.access).await?);
     let stop = wadi_startup::stop_signal()?;
     wadi_startup::say(format_args!("keeping data in {engine}"));
     wadi_startup::announce(listener.local_addr());
 
     let upkeep = tokio::spawn(keep_up(broker.clone(), Duration::from_millis(flags.upkeep_interval_ms.unsigned_abs())));
-    wadi_front::serve(listener, Options::embedded(), Direct(broker), stop).await;
+    wadi_front::serve(listener, options, Direct(broker), stop).await;
     upkeep.abort();
     Ok(())
 }

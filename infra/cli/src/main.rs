@@ -4,7 +4,10 @@
 #![recursion_limit = "256"]
 
 mod broker;
+mod operator;
 mod storage;
+mod tenant;
+mod user;
 
 use std::process::ExitCode;
 
@@ -26,10 +29,14 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the broker (the default)
-    Broker(broker::Flags),
+    Broker(Box<broker::Flags>),
     /// Manage the storage engine
     #[command(subcommand)]
     Storage(storage::Command),
+    /// Manage tenants, each of which sees a Kafka cluster of its own
+    Tenant(tenant::Flags),
+    /// Manage a tenant's users
+    User(user::Flags),
 }
 
 fn main() -> ExitCode {
@@ -38,9 +45,11 @@ fn main() -> ExitCode {
 
 async fn run() -> Result<(), Fatal> {
     let cli: Cli = wadi_startup::parse()?;
-    match cli.command.unwrap_or(Command::Broker(cli.broker)) {
-        Command::Broker(flags) => broker::run(flags).await,
+    match cli.command.unwrap_or(Command::Broker(Box::new(cli.broker))) {
+        Command::Broker(flags) => broker::run(*flags).await,
         Command::Storage(command) => storage::run(command).await,
+        Command::Tenant(flags) => tenant::run(flags).await,
+        Command::User(flags) => user::run(flags).await,
     }
 }
 

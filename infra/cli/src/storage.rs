@@ -20,7 +20,7 @@ pub struct EngineFlag {
     /// Where data is kept: sqlite://PATH, dynamodb://TABLE?bucket=BUCKET or memory://
     #[arg(long, env = "WADI_STORAGE_ENGINE", value_name = "URL", default_value = "sqlite://wadi.db")]
     // Text until it is used, since clap would print a wrong URL whole, with any password in it.
-    #[arg(hide_env_values = true)]
+    #[arg(hide_env_values = true, global = true)]
     storage_engine: String,
 }
 

@@ -49,12 +49,12 @@ impl Lambda {
     }
 
     /// Checks that the function and its storage answer. The error is one sentence with the cause and the cure.
-    pub async fn ping(&self, settings: &SdkConfig) -> Result<(), String> {
+    pub async fn ping(&self, settings: &SdkConfig, ping: Ping) -> Result<(), String> {
         let function = &self.function;
         let not_wadi = |problem: &dyn fmt::Display| {
             format!("{function} does not answer as Wadi's broker function ({problem}): check --function and its logs")
         };
-        match self.ping_patiently().await.map(|reply| reply.body) {
+        match self.ping_patiently(ping).await.map(|reply| reply.body) {
             Ok(Some(ReplyBody::Done(_))) => Ok(()),
             Ok(Some(ReplyBody::Failure(failure))) => Err(format!("in the function {function}, {}", failure.message)),
             Ok(_) => Err(not_wadi(&"it gave another kind of reply")),
@@ -73,12 +73,9 @@ impl Lambda {
     }
 
     /// A passing throttle is no reason not to start.
-    async fn ping_patiently(&self) -> Result<Reply, InvokeError> {
-        let ping = Call {
-            deadline_ms: now_ms() + PING_TIMEOUT_MS,
-            body: Some(CallBody::Ping(Ping::default())),
-            ..Call::default()
-        };
+    async fn ping_patiently(&self, ping: Ping) -> Result<Reply, InvokeError> {
+        let ping =
+            Call { deadline_ms: now_ms() + PING_TIMEOUT_MS, body: Some(CallBody::Ping(ping)), ..Call::default() };
         for attempt in 1..PING_ATTEMPTS_MAX {
             match self.invoke(ping.clone()).await {
                 Err(InvokeError::Sdk(Failure { cause: Cause::Status(429 | 500..), .. })) => {

@@ -13,8 +13,9 @@ use std::process::ExitCode;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Command, CommandFactory, Parser};
 use wadi_aws::Service;
-use wadi_front::{InParts, Listener, Options};
-use wadi_startup::{Fatal, HandlerFlags, ListenFlags, LogFlags, LogFormat};
+use wadi_envelope::Ping;
+use wadi_front::{InParts, Listener, Options, SecurityFlags};
+use wadi_startup::{AccessFlags, Fatal, HandlerFlags, ListenFlags, LogFlags, LogFormat};
 
 use crate::lambda::Lambda;
 
@@ -30,6 +31,10 @@ struct Flags {
     #[command(flatten)]
     listen: ListenFlags,
     #[command(flatten)]
+    access: AccessFlags,
+    #[command(flatten)]
+    security: SecurityFlags,
+    #[command(flatten)]
     log: LogFlags,
 }
 
@@ -43,15 +48,19 @@ async fn run() -> Result<(), Fatal> {
     flags.log.start(LogFormat::Text);
     wadi_startup::warn_of_unknown_variables(&Flags::command());
 
-    let listener = Listener::bind(&flags.listen.listener_url, flags.listen.advertised_url()).await?;
+    let mut options = Options::lambda();
+    // Only the function knows whether it has a key set, and it refuses every token if not.
+    options.mechanisms.push("OAUTHBEARER");
+    let tls = flags.security.apply(&mut options, flags.access.authentication, flags.access.front_secret()?)?;
+    let listener = Listener::bind(&flags.listen.listener_url, flags.listen.advertised_url()).await?.with_tls(tls);
     let config = wadi_aws::load_config(&[Service::Lambda]).await?;
     let lambda = Lambda::new(&config, &flags.function);
-    lambda.ping(&config).await?;
+    lambda.ping(&config, Ping { authenticates: flags.access.authentication }).await?;
     let stop = wadi_startup::stop_signal()?;
     wadi_startup::say(format_args!("forwarding to the function {}", flags.function));
     wadi_startup::announce(listener.local_addr());
 
-    wadi_front::serve(listener, Options::lambda(), InParts::new(lambda), stop).await;
+    wadi_front::serve(listener, options, InParts::new(lambda), stop).await;
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! The real SDK against a scripted Lambda.
 
 use wadi_aws::mock::{Answer, Server};
-use wadi_envelope::{Call, CallBody, Done, INVOKE_BYTES_MAX, Part, Payload, Reply, ReplyBody};
+use wadi_envelope::{Call, CallBody, Done, INVOKE_BYTES_MAX, Part, Payload, Ping, Reply, ReplyBody};
 use wadi_front::{Transport, TransportError};
 
 use crate::lambda::{Lambda, now_ms};
@@ -92,7 +92,7 @@ async fn a_start_outlasts_a_throttle() {
     let answers = [Answer::json_error(429, "TooManyRequestsException"), replying(ReplyBody::Done(Done {}))];
     let (server, lambda) = lambda(answers).await;
 
-    assert_eq!(lambda.ping(&server.config().await).await, Ok(()));
+    assert_eq!(lambda.ping(&server.config().await, Ping::default()).await, Ok(()));
 }
 
 #[tokio::test]
@@ -108,7 +108,7 @@ async fn a_failed_start_names_its_cause_and_cure() {
     ] {
         let (server, lambda) = lambda([answer]).await;
 
-        let error = lambda.ping(&server.config().await).await.unwrap_err();
+        let error = lambda.ping(&server.config().await, Ping::default()).await.unwrap_err();
 
         assert!(words.iter().all(|words| error.contains(words)) && !error.contains('\n'), "{error}");
     }

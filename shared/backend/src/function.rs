@@ -4,7 +4,7 @@ use clap::{CommandFactory, Parser};
 use tokio::sync::OnceCell;
 use wadi_broker::Broker;
 use wadi_engines::EngineUrl;
-use wadi_startup::{Fatal, HandlerFlags, LogFlags, LogFormat};
+use wadi_startup::{AccessFlags, Fatal, HandlerFlags, LogFlags, LogFormat};
 
 const ENGINE_FORM: &str = "set WADI_STORAGE_ENGINE to dynamodb://TABLE?bucket=BUCKET";
 
@@ -15,6 +15,8 @@ struct Variables {
     storage_engine: Option<String>,
     #[command(flatten)]
     handlers: HandlerFlags,
+    #[command(flatten)]
+    access: AccessFlags,
     #[command(flatten)]
     log: LogFlags,
 }
@@ -43,7 +45,8 @@ impl Function {
     pub async fn broker(&self) -> Result<&Broker, Fatal> {
         let open = || async {
             let variables = self.variables.as_ref().map_err(String::clone)?;
-            crate::open(&shared_engine(variables.storage_engine.as_deref())?, &variables.handlers).await
+            crate::open(&shared_engine(variables.storage_engine.as_deref())?, &variables.handlers, &variables.access)
+                .await
         };
         self.broker.get_or_try_init(open).await.inspect_err(|error| tracing::error!(%error, "cannot open the broker"))
     }

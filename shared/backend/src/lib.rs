@@ -3,12 +3,30 @@
 mod function;
 
 pub use function::{Function, time_left};
-use wadi_broker::{Broker, Settings};
+use wadi_broker::{Broker, Secret, Settings, TokenRules};
 use wadi_engines::EngineUrl;
-use wadi_startup::{Fatal, HandlerFlags};
+use wadi_startup::{AccessFlags, Fatal, HandlerFlags, TokenFlags};
 
-pub async fn open(engine: &EngineUrl, flags: &HandlerFlags) -> Result<Broker, Fatal> {
-    Ok(Broker::open(wadi_engines::open(engine).await?, settings(flags)).await?)
+pub async fn open(engine: &EngineUrl, flags: &HandlerFlags, access: &AccessFlags) -> Result<Broker, Fatal> {
+    let mut settings = settings(flags);
+    settings.authentication = access.authentication;
+    settings.front_secret = access.front_secret()?.map(Secret::new);
+    settings.tokens = token_rules(&flags.tokens, access.authentication)?;
+    Ok(Broker::open(wadi_engines::open(engine).await?, settings).await?)
+}
+
+fn token_rules(flags: &TokenFlags, authentication: bool) -> Result<Option<TokenRules>, Fatal> {
+    let Some([key_set, issuer, audience, tenant_claim]) = flags.given()? else { return Ok(None) };
+    if !authentication {
+        return Err("--oauth-key-set has no effect unless clients must log in: add --authentication".into());
+    }
+    let json = if key_set.trim_start().starts_with('{') {
+        key_set.to_owned()
+    } else {
+        std::fs::read_to_string(key_set)
+            .map_err(|error| format!("cannot read --oauth-key-set {key_set:?} ({error}): name a file with a JWK set"))?
+    };
+    Ok(Some(TokenRules::new(json.trim_start_matches('\u{feff}'), issuer, audience, tenant_claim)?))
 }
 
 fn settings(flags: &HandlerFlags) -> Settings {

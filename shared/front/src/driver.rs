@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -17,6 +18,7 @@ use tracing::{debug, warn};
 use crate::limits::{IDLE_MS, Ms};
 use crate::machine::{ConnectionId, Input, Machine, Now, Output, Peer};
 use crate::socket::Socket;
+use crate::tls::Handshakes;
 use crate::transport::unix_ms;
 use crate::{Listener, Options, Transport, TransportError};
 
@@ -45,6 +47,7 @@ pub async fn serve(
         connections_made: 0,
         started: Instant::now(),
     };
+    let mut handshakes = listener.tls.clone().map(Handshakes::new);
     let mut listener = Some(listener);
     let mut accept_from = driver.started;
     let mut shutdown = pin!(shutdown);
@@ -52,10 +55,14 @@ pub async fn serve(
         let deadline = driver.deadline();
         tokio::select! {
             () = &mut shutdown, if listener.is_some() => {
-                listener = None;
+                (listener, handshakes) = (None, None);
                 driver.handle(Input::Shutdown);
             }
-            Some((stream, peer)) = accept(listener.as_ref(), &mut accept_from) => driver.connect(stream, peer),
+            Some((stream, peer)) = accept(listener.as_ref(), &mut accept_from) => match &mut handshakes {
+                Some(handshakes) => handshakes.start(stream, peer),
+                None => driver.connect(stream, peer),
+            },
+            Some((stream, peer)) = async { handshakes.as_mut()?.next().await } => driver.connect(stream, peer),
             Some(input) = inputs.recv() => driver.handle(input),
             Some(_) = driver.socket_tasks.join_next() => continue,
             Some(_) = driver.call_tasks.join_next() => continue,
@@ -117,7 +124,7 @@ impl<T: Transport> Driver<T> {
         self.machine.handle(self.now(), input);
     }
 
-    fn connect(&mut self, stream: TcpStream, peer: Peer) {
+    fn connect(&mut self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, peer: Peer) {
         self.connections_made += 1;
         let id = self.connections_made;
         let (socket, task) = Socket::new(id, stream, self.inputs.clone());

@@ -8,11 +8,15 @@ mod listener;
 mod machine;
 mod options;
 mod parts;
+mod security;
 mod socket;
+mod tls;
 mod transport;
 
 pub use driver::serve;
 pub use listener::{ListenError, Listener};
 pub use options::Options;
 pub use parts::InParts;
+pub use security::SecurityFlags;
+pub use tls::Tls;
 pub use transport::{Transport, TransportError};

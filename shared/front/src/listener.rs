@@ -2,10 +2,12 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
 use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
 use url::{Host, Url};
 
+use crate::Tls;
 use crate::machine::Peer;
 
 /// When a front restarts, all its clients come back at once. The system may lower this.
@@ -14,7 +16,7 @@ const BACKLOG: u32 = 4096;
 /// One sentence, with the cause and the cure.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct ListenError(String);
+pub struct ListenError(pub(crate) String);
 
 #[derive(Debug)]
 pub struct Listener {
@@ -23,6 +25,7 @@ pub struct Listener {
     /// `None` tells each client the address that it connected to.
     advertised_host: Option<String>,
     advertised_port: u16,
+    pub(crate) tls: Option<Arc<Tls>>,
 }
 
 impl Listener {
@@ -42,7 +45,12 @@ impl Listener {
             Some((host, port)) => (Some(host), port),
             None => ((!local_addr.ip().is_unspecified()).then_some(host), local_addr.port()),
         };
-        Ok(Self { socket, local_addr, advertised_host, advertised_port })
+        Ok(Self { socket, local_addr, advertised_host, advertised_port, tls: None })
+    }
+
+    /// With TLS, the listener speaks nothing else.
+    pub fn with_tls(self, tls: Option<Tls>) -> Self {
+        Self { tls: tls.map(Arc::new), ..self }
     }
 
     pub fn local_addr(&self) -> SocketAddr {

@@ -1,12 +1,10 @@
 //! One task for each socket, which moves bytes and decides nothing.
 
-use std::io::ErrorKind;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use tokio::io::{self, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::net::tcp::{ReadHalf, WriteHalf};
+use futures::FutureExt;
+use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
@@ -29,21 +27,23 @@ impl Socket {
     /// Also gives the task to run.
     pub fn new(
         id: ConnectionId,
-        mut stream: TcpStream,
+        mut stream: impl AsyncRead + AsyncWrite + Unpin,
         inputs: mpsc::Sender<Input>,
     ) -> (Self, impl Future<Output = ()>) {
         let (frames, frames_to_write) = mpsc::unbounded_channel();
         let (reading, may_read) = watch::channel(true);
         let mut dropped = may_read.clone();
         let task = async move {
-            let (reader, writer) = stream.split();
+            let (reader, writer) = io::split(&mut stream);
             tokio::select! {
                 _ = async { tokio::join!(read(id, reader, may_read, &inputs), write(id, writer, frames_to_write, &inputs)) } => {}
                 _ = async { while dropped.changed().await.is_ok() {} } => {}
             }
-            if stream.shutdown().await.is_ok() {
-                let _ = timeout(LINGER, io::copy(&mut stream, &mut io::sink())).await;
-            }
+            let close = async {
+                stream.shutdown().await?;
+                io::copy(&mut stream, &mut io::sink()).await
+            };
+            let _ = timeout(LINGER, close).await;
         };
         (Self { frames, reading }, task)
     }
@@ -60,21 +60,30 @@ impl Socket {
 
 async fn read(
     id: ConnectionId,
-    reader: ReadHalf<'_>,
+    mut reader: impl AsyncRead + Unpin,
     mut may_read: watch::Receiver<bool>,
     inputs: &mpsc::Sender<Input>,
 ) {
-    // The buffer is made last, so that a socket that is idle, paused or waiting its turn holds none.
-    while reader.readable().await.is_ok() {
+    // One byte shows that there is something to read, also through TLS. The buffer is made last, so that a socket that
+    // is idle, paused or waiting its turn holds none.
+    loop {
+        let first = reader.read_u8().await;
         if may_read.wait_for(|reading| *reading).await.is_err() {
             return;
         }
-        let Ok(permit) = inputs.reserve().await else { return };
+        let (Ok(first), Ok(permit)) = (first, inputs.reserve().await) else { break };
         let mut buffer = Vec::with_capacity(READ_BYTES_MAX);
-        match reader.try_read_buf(&mut buffer) {
-            Ok(1..) => permit.send(Input::Received(id, buffer.into())),
-            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
-            Ok(0) | Err(_) => break,
+        buffer.push(first);
+        let mut is_open = true;
+        while is_open
+            && buffer.len() < READ_BYTES_MAX
+            && let Some(read) = reader.read_buf(&mut buffer).now_or_never()
+        {
+            is_open = matches!(read, Ok(1..));
+        }
+        permit.send(Input::Received(id, buffer.into()));
+        if !is_open {
+            break;
         }
     }
     let _ = inputs.send(Input::Ended(id)).await;
@@ -82,7 +91,7 @@ async fn read(
 
 async fn write(
     id: ConnectionId,
-    mut writer: WriteHalf<'_>,
+    mut writer: impl AsyncWrite + Unpin,
     mut frames: mpsc::UnboundedReceiver<Frame>,
     inputs: &mpsc::Sender<Input>,
 ) {
@@ -97,16 +106,14 @@ async fn write(
         }
         let mut unwritten = Bytes::from(gathered).chain(frame.body);
         while unwritten.has_remaining() {
-            let count = match writer.write_buf(&mut unwritten).await {
-                Ok(count @ 1..) => count,
+            let before = unwritten.remaining();
+            // TLS keeps what the socket would not take, until it is flushed.
+            let is_open = matches!(writer.write_buf(&mut unwritten).await, Ok(1..)) && writer.flush().await.is_ok();
+            if !is_open {
                 // The client has gone. What it sent first is still to be read, and the reader reports the end.
-                Ok(0) | Err(_) => {
-                    let count = unwritten.remaining();
-                    unwritten.advance(count);
-                    count
-                }
-            };
-            let _ = inputs.send(Input::Written(id, count)).await;
+                unwritten.advance(unwritten.remaining());
+            }
+            let _ = inputs.send(Input::Written(id, before - unwritten.remaining())).await;
         }
     }
 }

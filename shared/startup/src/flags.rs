@@ -2,6 +2,7 @@ use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args, value_parser};
 
 const CLUSTER_ID_BYTES_MAX: usize = 255;
+const FRONT_SECRET_BYTES_MIN: usize = 16;
 
 /// The settings of a front.
 #[derive(Args, Debug)]
@@ -18,6 +19,72 @@ pub struct ListenFlags {
 impl ListenFlags {
     pub fn advertised_url(&self) -> Option<&str> {
         unless_empty(&self.advertised_listener_url)
+    }
+}
+
+/// The settings that a front and the handlers both need.
+#[derive(Args, Default)]
+pub struct AccessFlags {
+    /// Require every client to log in, by SASL or by its certificate
+    #[arg(long, env = "WADI_AUTHENTICATION", value_name = "true|false", default_value_t = false)]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub authentication: bool,
+
+    /// Shared by the function and the fronts that it believes about client certificates
+    #[arg(long, env = "WADI_FRONT_SECRET", value_name = "SECRET", hide_env_values = true)]
+    front_secret: Option<String>,
+}
+
+impl AccessFlags {
+    /// Checked here, since clap would print a value that it refuses.
+    pub fn front_secret(&self) -> Result<Option<&str>, String> {
+        match unless_empty(&self.front_secret) {
+            Some(secret) if secret.len() < FRONT_SECRET_BYTES_MIN => Err(format!(
+                "WADI_FRONT_SECRET has fewer than {FRONT_SECRET_BYTES_MIN} bytes: make one with `openssl rand -hex 32`"
+            )),
+            secret => Ok(secret),
+        }
+    }
+
+    /// For a front and handlers in one process, which need no secret from the operator.
+    pub fn default_front_secret(&mut self, secret: String) {
+        self.front_secret = self.front_secret.take().filter(|given| !given.is_empty()).or(Some(secret));
+    }
+}
+
+/// Which OAUTHBEARER tokens are believed.
+#[derive(Args, Debug)]
+pub struct TokenFlags {
+    /// The keys that sign OAUTHBEARER tokens: a JWK set's file, or its JSON
+    #[arg(long, env = "WADI_OAUTH_KEY_SET", value_name = "PATH|JSON", hide_env_values = true)]
+    oauth_key_set: Option<String>,
+
+    /// The `iss` claim that tokens must have
+    #[arg(long, env = "WADI_OAUTH_ISSUER", value_name = "TEXT")]
+    oauth_issuer: Option<String>,
+
+    /// The `aud` claim that tokens must have
+    #[arg(long, env = "WADI_OAUTH_AUDIENCE", value_name = "TEXT")]
+    oauth_audience: Option<String>,
+
+    /// The claim that names a token's tenant [default: tenant]
+    #[arg(long, env = "WADI_OAUTH_TENANT_CLAIM", value_name = "NAME")]
+    oauth_tenant_claim: Option<String>,
+}
+
+impl TokenFlags {
+    /// The key set, the issuer, the audience and the tenant's claim.
+    pub fn given(&self) -> Result<Option<[&str; 4]>, &'static str> {
+        match [&self.oauth_key_set, &self.oauth_issuer, &self.oauth_audience, &self.oauth_tenant_claim]
+            .map(unless_empty)
+        {
+            [None, None, None, None] => Ok(None),
+            [Some(key_set), Some(issuer), Some(audience), claim] => {
+                Ok(Some([key_set, issuer, audience, claim.unwrap_or("tenant")]))
+            }
+            _ => Err("OAUTHBEARER needs --oauth-key-set, --oauth-issuer and --oauth-audience: give all three"),
+        }
     }
 }
 
@@ -43,6 +110,9 @@ pub struct HandlerFlags {
     #[arg(long, env = "WADI_UPKEEP_SETTLE_MS", value_name = "MS", default_value_t = 120_000)]
     #[arg(value_parser = value_parser!(i64).range(0..=86_400_000), allow_negative_numbers = true)]
     pub upkeep_settle_ms: i64,
+
+    #[command(flatten)]
+    pub tokens: TokenFlags,
 
     /// How long a group's offsets are kept once it no longer uses them
     #[arg(long, env = "WADI_OFFSETS_RETENTION_MS", value_name = "MS", default_value_t = 604_800_000)]

@@ -9,7 +9,7 @@ mod server;
 use std::io::Write;
 use std::process::ExitCode;
 
-pub use flags::{HandlerFlags, ListenFlags};
+pub use flags::{AccessFlags, HandlerFlags, ListenFlags, TokenFlags};
 pub use logging::{LogFlags, LogFormat};
 pub use parse::{parse, parse_variables, variables_of, warn_of_unknown_variables};
 pub use server::{announce, stop_signal};

@@ -6,11 +6,18 @@ use tracing_subscriber::EnvFilter;
 #[derive(Args, Debug, Default)]
 pub struct LogFlags {
     /// The least severe events to log, on standard error
-    #[arg(long, env = "WADI_LOG_LEVEL", value_name = "LEVEL", default_value = "info", ignore_case = true)]
+    #[arg(
+        long,
+        env = "WADI_LOG_LEVEL",
+        value_name = "LEVEL",
+        default_value = "info",
+        ignore_case = true,
+        global = true
+    )]
     log_level: Level,
 
     /// How events are written [default: text]
-    #[arg(long, env = "WADI_LOG_FORMAT", value_name = "FORMAT", ignore_case = true)]
+    #[arg(long, env = "WADI_LOG_FORMAT", value_name = "FORMAT", ignore_case = true, global = true)]
     log_format: Option<LogFormat>,
 }
 
@@ -34,8 +41,8 @@ impl LogFlags {
     /// Call it once. `RUST_LOG` adds to the filter, which is how to hear from libraries.
     pub fn start(&self, default_format: LogFormat) {
         let extra = std::env::var("RUST_LOG").unwrap_or_default();
-        // Lambda's runtime opens the span that carries the request id.
-        let filter = format!("error,lambda_runtime=info,wadi={:?},{extra}", self.log_level);
+        // Lambda's runtime opens the span that carries the request id. No log level hides the audit events.
+        let filter = format!("error,lambda_runtime=info,wadi={:?},wadi::audit=info,{extra}", self.log_level);
         let logger = tracing_subscriber::fmt().with_env_filter(EnvFilter::new(filter)).with_writer(io::stderr);
         // Its report of a closed standard error would be a panic.
         let logger = logger.log_internal_errors(false);

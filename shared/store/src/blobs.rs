@@ -26,6 +26,11 @@ pub trait Blobs: Send + Sync {
     /// Durable when it returns. After an error the blob may or may not exist.
     async fn put(&self, name: &str, bytes: Bytes) -> Result<(), Unavailable>;
 
+    /// [`Self::put`], encrypted with a key that the engine's key service holds. Reading needs no mention of it.
+    async fn put_with_key(&self, _name: &str, _bytes: Bytes, _kms_key: &str) -> Result<(), Unavailable> {
+        Err(Unavailable("this storage engine has no KMS keys".to_owned()))
+    }
+
     /// The whole blob, or the part of `range` that lies within it. `None` if there is no such blob.
     async fn get(&self, name: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>, Unavailable>;
 

@@ -12,7 +12,9 @@ use std::sync::Arc;
 
 pub use blobs::{BLOB_BYTES_MAX, BLOB_NAME_BYTES_MAX, BLOB_NAME_SEGMENT_BYTES_MAX, BlobInfo, Blobs};
 pub use error::{Unavailable, WriteError};
-pub use table::{Expect, ITEM_BYTES_MAX, Item, Key, PARTITION_KEY_BYTES_MAX, SORT_KEY_BYTES_MAX, Scan, Table, Version};
+pub use table::{
+    Expect, ITEM_BYTES_MAX, Item, Key, KeyPage, PARTITION_KEY_BYTES_MAX, SORT_KEY_BYTES_MAX, Scan, Table, Version,
+};
 
 /// An open engine.
 #[derive(Clone)]

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 use crate::{
-    BLOB_NAME_BYTES_MAX, BLOB_NAME_SEGMENT_BYTES_MAX, BlobInfo, Blobs, Expect, ITEM_BYTES_MAX, Item, Key,
+    BLOB_NAME_BYTES_MAX, BLOB_NAME_SEGMENT_BYTES_MAX, BlobInfo, Blobs, Expect, ITEM_BYTES_MAX, Item, Key, KeyPage,
     PARTITION_KEY_BYTES_MAX, SORT_KEY_BYTES_MAX, Scan, Table, Unavailable, WriteError,
 };
 
@@ -80,14 +80,28 @@ impl<E: Table> Table for Limited<E> {
         }
         self.0.scan(scan).await
     }
+
+    async fn keys(&self, prefix: &str, after: Option<&Key>) -> Result<KeyPage, Unavailable> {
+        check_text("a key prefix", prefix, PARTITION_KEY_BYTES_MAX)?;
+        self.0.keys(prefix, after).await
+    }
+}
+
+fn check_blob(name: &str, bytes: &Bytes) -> Result<(), Unavailable> {
+    check_blob_name(name)?;
+    at_most("a blob", bytes.len(), crate::BLOB_BYTES_MAX)
 }
 
 #[async_trait]
 impl<E: Blobs> Blobs for Limited<E> {
     async fn put(&self, name: &str, bytes: Bytes) -> Result<(), Unavailable> {
-        check_blob_name(name)?;
-        at_most("a blob", bytes.len(), crate::BLOB_BYTES_MAX)?;
+        check_blob(name, &bytes)?;
         self.0.put(name, bytes).await
+    }
+
+    async fn put_with_key(&self, name: &str, bytes: Bytes, kms_key: &str) -> Result<(), Unavailable> {
+        check_blob(name, &bytes)?;
+        self.0.put_with_key(name, bytes, kms_key).await
     }
 
     async fn get(&self, name: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>, Unavailable> {

@@ -7,7 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use crate::{BlobInfo, Blobs, Expect, Item, Key, Scan, Table, Unavailable, WriteError};
+use crate::{BlobInfo, Blobs, Expect, Item, Key, KeyPage, Scan, Table, Unavailable, WriteError};
 
 #[derive(Default)]
 pub struct MemoryTable(Mutex<BTreeMap<Key, Item>>);
@@ -61,6 +61,14 @@ impl Table for MemoryTable {
             .take(scan.limit)
             .map(|(key, item)| (key.sort.clone(), item.clone()))
             .collect())
+    }
+
+    async fn keys(&self, prefix: &str, after: Option<&Key>) -> Result<KeyPage, Unavailable> {
+        let (items, after) = (lock(&self.0), after.cloned().unwrap_or_else(|| Key::new(prefix, "")));
+        let keys = items.range((Bound::Excluded(after), Bound::Unbounded)).map(|(key, _)| key.clone());
+        Ok(KeyPage::of_ordered(
+            keys.take_while(|key| key.partition.starts_with(prefix)).take(KeyPage::KEYS_MAX).collect(),
+        ))
     }
 }
 

@@ -60,6 +60,22 @@ pub struct Scan {
     pub limit: usize,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KeyPage {
+    /// It may be empty although more pages follow.
+    pub keys: Vec<Key>,
+    pub next: Option<Key>,
+}
+
+impl KeyPage {
+    pub const KEYS_MAX: usize = 500;
+
+    /// For an engine that has found the next [`Self::KEYS_MAX`] keys in order, or all that are left.
+    pub fn of_ordered(keys: Vec<Key>) -> Self {
+        Self { next: keys.get(Self::KEYS_MAX - 1).cloned(), keys }
+    }
+}
+
 /// Small items with strongly consistent reads and single-item conditional writes.
 #[async_trait]
 pub trait Table: Send + Sync {
@@ -75,4 +91,8 @@ pub trait Table: Send + Sync {
 
     /// Sort keys and items, ascending. Fewer than `limit` only when there are no more.
     async fn scan(&self, scan: &Scan) -> Result<Vec<(String, Item)>, Unavailable>;
+
+    /// Some of the keys whose partition starts with `prefix`, in any order. `after` is the last page's `next`, and may
+    /// have been deleted since. It is for erasing a tenant: an engine may have to read the whole table.
+    async fn keys(&self, prefix: &str, after: Option<&Key>) -> Result<KeyPage, Unavailable>;
 }

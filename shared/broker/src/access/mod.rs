@@ -2,8 +2,10 @@
 //! here, so a front is trusted with no more than the credentials that pass through it.
 
 pub mod audit;
+pub mod erasure;
 mod grants;
 mod login;
+pub mod quotas;
 mod secret;
 mod signing;
 pub mod tenants;

@@ -9,6 +9,7 @@ use wadi_protocol::messages::create_topics::{
 };
 
 use super::{Caller, admin};
+use crate::access::quotas;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::storage::concurrently;
@@ -97,7 +98,9 @@ async fn create(cx: &Context<'_>, name: &str, plan: Result<Plan>, validate_only:
         // A fault of the name comes before any other, since tools go on when they hear that the topic exists.
         _ if topics::is_taken(cx, name).await? => Err(exists()),
         plan => {
-            plan.map(|Plan { partitions, config }| Topic { name: name.to_owned(), id: Uuid::nil(), partitions, config })
+            let Plan { partitions, config } = plan?;
+            quotas::reserve_partitions(cx, name, 0, partitions, true).await?;
+            Ok(Topic { name: name.to_owned(), id: Uuid::nil(), partitions, config })
         }
     }
 }

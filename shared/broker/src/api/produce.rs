@@ -14,6 +14,7 @@ use wadi_protocol::records::{self, Batch, Budget, Rules};
 
 use super::admission::admit;
 use super::partitions::locate;
+use crate::access::quotas;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::log::{self, Append, Appended, Candidate, Stored, Upload};
@@ -29,12 +30,13 @@ const OBJECT_HEADER: [u8; 1] = [format::FORMAT];
 
 pub async fn handle(cx: &Context<'_>, flush: &Flush) -> Result<Flushed> {
     let names: Vec<TopicRef<'_>> = flush.partitions.iter().map(topic_ref).collect();
-    let topics = topics::find(cx, &names).await?;
+    let (topics, room) = join(topics::find(cx, &names), quotas::check_stored_bytes(cx)).await;
+    let (topics, room) = (topics?, room?);
     let mut intake = Intake::new(cx, flush);
     let mut appends: Vec<Result<Append>> = Vec::with_capacity(topics.len());
     for (slot, (share, topic)) in (0..).zip(flush.partitions.iter().zip(&topics)) {
         cx.check_deadline()?;
-        appends.push(intake.take(slot, share, topic.as_ref()));
+        appends.push(room.clone().and_then(|()| intake.take(slot, share, topic.as_ref())));
     }
 
     let Intake { object, attempt, record_errors, .. } = intake;

@@ -3,7 +3,7 @@
 mod tenants;
 mod users;
 
-pub use tenants::TenantInfo;
+pub use tenants::{TenantInfo, TenantUsage};
 pub use users::{NewUser, UserInfo};
 
 use crate::access;

@@ -12,7 +12,11 @@ impl Storage<'_> {
     /// Whatever will collect this blob, should nothing come to name it, must be due already.
     pub async fn put_blob(self, name: &str, bytes: Bytes) -> Result<()> {
         self.cx.check_deadline()?;
-        Ok(self.process.store.blobs.put(&self.scoped(name), bytes).await?)
+        let (blobs, name) = (&self.process.store.blobs, self.scoped(name));
+        Ok(match &self.cx.tenant().kms_key {
+            Some(kms_key) => blobs.put_with_key(&name, bytes, kms_key).await?,
+            None => blobs.put(&name, bytes).await?,
+        })
     }
 
     pub async fn get_blob(self, name: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>> {

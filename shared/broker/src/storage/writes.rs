@@ -1,9 +1,9 @@
 //! Writes to the table, repeated until their outcome is known.
 
 use prost::Message;
-use wadi_store::{Expect, Item, Version, WriteError};
+use wadi_store::{Expect, Item, Key, Version, WriteError};
 
-use super::{ItemKey, Loaded, Storage, format};
+use super::{ItemKey, Loaded, Storage, concurrently, format};
 use crate::error::{Error, Result};
 
 /// Several clients barely retry, so a hiccup is ridden out here.
@@ -68,6 +68,18 @@ impl Storage<'_> {
     /// Deletes the item if it is at `read`. False if it had changed, or may have gone already.
     pub async fn remove(self, key: &ItemKey, read: Version) -> Result<bool> {
         Ok(matches!(self.write(key, None, Expect::Version(read)).await?, Saved::Applied(_)))
+    }
+
+    /// Deletes one page of all the items in this scope, and gives the `after` of the next page.
+    pub async fn erase_items(self, after: Option<&Key>) -> Result<Option<Key>> {
+        let prefix = self.scoped("");
+        let page = self.process.store.table.keys(&prefix, after).await?;
+        let own = |key: &Key| Some(ItemKey::new(key.partition.strip_prefix(&prefix)?, &key.sort));
+        let keys: Vec<ItemKey> = page.keys.iter().filter_map(own).collect();
+        for deleted in concurrently(keys.iter().map(|key| self.write(key, None, Expect::Anything)).collect()).await {
+            deleted?;
+        }
+        Ok(page.next)
     }
 
     /// Reads, decides and writes, until no other writer comes between. `decide` may run several times.

@@ -5,6 +5,7 @@ use wadi_protocol::ErrorCode;
 
 use super::items::{self, NameItem};
 use super::{Topic, names};
+use crate::access::quotas;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::storage::Loaded;
@@ -36,6 +37,9 @@ pub async fn change(
         }
         let mut after = before.clone();
         edit(&mut after)?;
+        if after.partitions > before.partitions {
+            quotas::reserve_partitions(cx, name, before.partitions, after.partitions, validate_only).await?;
+        }
         if validate_only || after == before {
             return Ok(());
         }

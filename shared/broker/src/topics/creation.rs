@@ -4,6 +4,7 @@ use uuid::Uuid;
 
 use super::items::{self, IdItem, NameItem};
 use super::{Topic, TopicConfig, names};
+use crate::access::quotas;
 use crate::context::Context;
 use crate::error::Result;
 use crate::storage::Saved;
@@ -23,6 +24,7 @@ pub async fn create(cx: &Context<'_>, name: &str, partitions: i32, config: &Topi
             Some(half_deleted) => super::finish_deletion(cx, half_deleted.id()?).await?,
             None => {}
         }
+        quotas::reserve_partitions(cx, name, 0, partitions, false).await?;
         let topic = Topic { name: name.to_owned(), id: fresh_id(cx), partitions, config: config.clone() };
         if claim(cx, &topic).await? {
             return Ok(Creation::Created(topic));

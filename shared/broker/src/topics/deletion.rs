@@ -7,6 +7,7 @@ use uuid::Uuid;
 use wadi_store::Version;
 
 use super::items::{self, IdItem, NameItem};
+use crate::access::quotas;
 use crate::context::Context;
 use crate::error::Result;
 use crate::log::{self, Partition};
@@ -25,6 +26,7 @@ pub async fn delete(cx: &Context<'_>, name: &str, id: Uuid) -> Result<()> {
         _ => Ok((Change::Keep, ())),
     };
     cx.storage().update(&items::name_key(name), hide).await?;
+    quotas::release_partitions(cx, name).await?;
     finish_deletion(cx, id).await
 }
 

@@ -25,7 +25,7 @@ pub enum JobKind {
     Transaction = 5,
     /// Forgets a front whose lease has lapsed. The subject is its id.
     Front = 6,
-    /// Erases all that a deleted tenant has left. No subject.
+    /// Erases all that a deleted tenant has left. The subject says how far it has got.
     EraseTenant = 7,
 }
 

@@ -4,7 +4,7 @@ pub mod due;
 
 use due::{DUE_PARTITION, Job, JobKind};
 
-use crate::access::{STATUS_AGE_MS_MAX, tenants};
+use crate::access::{STATUS_AGE_MS_MAX, erasure, tenants};
 use crate::context::{Context, Process};
 use crate::error::{Error, Result};
 use crate::storage::{ItemKey, Loaded, key_number};
@@ -48,7 +48,11 @@ pub async fn run_slice(process: &Process, budget_ms: i64) -> Result<UpkeepProgre
 
 /// A deleted tenant's jobs are dropped, or they could write after its data has been erased.
 async fn run_as_tenant(process: &Process, deadline_ms: i64, job: &Job) -> Result<Option<i64>> {
-    match tenants::of_scope(&Context::without_tenant(process, deadline_ms), &job.tenant, STATUS_AGE_MS_MAX).await? {
+    let outside = Context::without_tenant(process, deadline_ms);
+    if job.kind == i32::from(JobKind::EraseTenant) {
+        return Box::pin(erasure::upkeep(&outside, job)).await.map(|()| None);
+    }
+    match tenants::of_scope(&outside, &job.tenant, STATUS_AGE_MS_MAX).await? {
         Some(tenant) => run(&Context::new(process, tenant, deadline_ms), job).await,
         None => Ok(None),
     }

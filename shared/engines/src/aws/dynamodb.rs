@@ -12,7 +12,7 @@ use aws_sdk_dynamodb::types::{AttributeValue, KeysAndAttributes};
 use aws_sdk_dynamodb::{Client, config};
 use futures::{StreamExt, TryStreamExt, stream};
 use wadi_aws::{Failure, Service};
-use wadi_store::{Expect, Item, Key, Scan, Table, Unavailable, Version, WriteError};
+use wadi_store::{Expect, Item, Key, KeyPage, Scan, Table, Unavailable, Version, WriteError};
 
 pub const PARTITION_KEY: &str = "pk";
 pub const SORT_KEY: &str = "sk";
@@ -67,6 +67,13 @@ fn key_attributes(partition: &str, sort: &str) -> Attributes {
         .collect()
 }
 
+fn take_key(attributes: &mut Attributes) -> Option<Key> {
+    match [PARTITION_KEY, SORT_KEY].map(|name| attributes.remove(name)) {
+        [Some(AttributeValue::S(partition)), Some(AttributeValue::S(sort))] => Some(Key { partition, sort }),
+        _ => None,
+    }
+}
+
 fn version_attribute(version: Version) -> AttributeValue {
     AttributeValue::B(Blob::new(version.0.to_be_bytes()))
 }
@@ -84,13 +91,13 @@ fn condition(expect: Expect) -> (Option<String>, Option<Attributes>) {
 
 impl DynamoTable {
     fn decode(&self, mut attributes: Attributes) -> Result<(Key, Item), Unavailable> {
-        use AttributeValue::{B, S};
-        if let [Some(S(partition)), Some(S(sort)), Some(B(version)), Some(B(value))] =
-            [PARTITION_KEY, SORT_KEY, VERSION, VALUE].map(|name| attributes.remove(name))
+        use AttributeValue::B;
+        if let Some(key) = take_key(&mut attributes)
+            && let [Some(B(version)), Some(B(value))] = [VERSION, VALUE].map(|name| attributes.remove(name))
             && let Ok(version) = version.as_ref().try_into()
         {
             let item = Item { version: Version(u64::from_be_bytes(version)), value: value.into_inner().into() };
-            return Ok((Key { partition, sort }, item));
+            return Ok((key, item));
         }
         Err(Unavailable(format!("DynamoDB: table {} has an item that this release of Wadi did not write", self.name)))
     }
@@ -183,5 +190,16 @@ impl Table for DynamoTable {
                 return Ok(found);
             }
         }
+    }
+
+    async fn keys(&self, prefix: &str, after: Option<&Key>) -> Result<KeyPage, Unavailable> {
+        let scan = (self.client.scan().table_name(&self.name).consistent_read(true).limit(KeyPage::KEYS_MAX as i32))
+            .projection_expression(format!("{PARTITION_KEY}, {SORT_KEY}"))
+            .filter_expression(format!("begins_with({PARTITION_KEY}, :p)"))
+            .expression_attribute_values(":p", AttributeValue::S(prefix.to_owned()))
+            .set_exclusive_start_key(after.map(|key| key_attributes(&key.partition, &key.sort)));
+        let page = scan.send().await.map_err(unavailable)?;
+        let keys = page.items.into_iter().flatten().filter_map(|mut attributes| take_key(&mut attributes)).collect();
+        Ok(KeyPage { keys, next: page.last_evaluated_key.and_then(|mut attributes| take_key(&mut attributes)) })
     }
 }

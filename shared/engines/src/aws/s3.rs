@@ -8,7 +8,7 @@ use aws_config::SdkConfig;
 use aws_sdk_s3::Client;
 use aws_sdk_s3::config::{self, RequestChecksumCalculation, ResponseChecksumValidation};
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
-use aws_sdk_s3::types::{Delete, ObjectIdentifier};
+use aws_sdk_s3::types::{Delete, ObjectIdentifier, ServerSideEncryption};
 use bytes::Bytes;
 use wadi_aws::{Cause, Failure, Service};
 use wadi_store::{BLOB_BYTES_MAX, BlobInfo, Blobs, Unavailable};
@@ -53,13 +53,30 @@ fn range_header(range: &Range<u64>) -> String {
     if range.is_empty() { "bytes=0-0".to_owned() } else { format!("bytes={}-{}", range.start, range.end - 1) }
 }
 
+impl S3Blobs {
+    async fn upload(&self, name: &str, bytes: Bytes, kms_key: Option<&str>) -> Result<(), Unavailable> {
+        let timeouts = wadi_aws::timeouts(transfer_timeout(bytes.len() as u64));
+        let request = self.client.put_object().bucket(&self.bucket).key(name).body(bytes.into());
+        let request = match kms_key {
+            // A bucket key saves a billed KMS call for each object.
+            Some(key) => {
+                request.server_side_encryption(ServerSideEncryption::AwsKms).ssekms_key_id(key).bucket_key_enabled(true)
+            }
+            None => request,
+        };
+        let request = request.customize().config_override(config::Builder::default().timeout_config(timeouts));
+        request.send().await.map(drop).map_err(unavailable)
+    }
+}
+
 #[async_trait]
 impl Blobs for S3Blobs {
     async fn put(&self, name: &str, bytes: Bytes) -> Result<(), Unavailable> {
-        let timeouts = wadi_aws::timeouts(transfer_timeout(bytes.len() as u64));
-        let request = self.client.put_object().bucket(&self.bucket).key(name).body(bytes.into());
-        let request = request.customize().config_override(config::Builder::default().timeout_config(timeouts));
-        request.send().await.map(drop).map_err(unavailable)
+        self.upload(name, bytes, None).await
+    }
+
+    async fn put_with_key(&self, name: &str, bytes: Bytes, kms_key: &str) -> Result<(), Unavailable> {
+        self.upload(name, bytes, Some(kms_key)).await
     }
 
     async fn get(&self, name: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>, Unavailable> {

@@ -64,6 +64,8 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
     connection.pragma_update(None, "synchronous", "FULL")?;
     // On macOS a plain fsync leaves the data in the drive's cache.
     connection.pragma_update(None, "fullfsync", true)?;
+    // Or a deleted tenant's records would stay readable in the file's free space.
+    connection.pragma_update(None, "secure_delete", true)?;
     Ok(connection)
 }
 

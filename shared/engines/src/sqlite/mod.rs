@@ -16,7 +16,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use rusqlite::Connection;
 use tokio::sync::oneshot;
-use wadi_store::{BlobInfo, Blobs, Expect, Item, Key, Scan, Store, Table, Unavailable, WriteError};
+use wadi_store::{BlobInfo, Blobs, Expect, Item, Key, KeyPage, Scan, Store, Table, Unavailable, WriteError};
 
 use self::writer::{Change, Write};
 use crate::OpenError;
@@ -140,6 +140,11 @@ impl Table for Sqlite {
     async fn scan(&self, scan: &Scan) -> Result<Vec<(String, Item)>, Unavailable> {
         let scan = scan.clone();
         self.read(move |connection| reads::scan(connection, &scan)).await
+    }
+
+    async fn keys(&self, prefix: &str, after: Option<&Key>) -> Result<KeyPage, Unavailable> {
+        let (prefix, after) = (prefix.to_owned(), after.cloned().unwrap_or_else(|| Key::new(prefix, "")));
+        self.read(move |connection| reads::keys(connection, &prefix, &after)).await
     }
 }
 

@@ -2,7 +2,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use rusqlite::{Connection, MAIN_DB, OptionalExtension, Result, Row};
-use wadi_store::{BlobInfo, Item, Key, Scan, Version};
+use wadi_store::{BlobInfo, Item, Key, KeyPage, Scan, Version};
 
 fn item_of(row: &Row<'_>) -> Result<Item> {
     Ok(Item { version: Version(row.get::<_, i64>(0)?.cast_unsigned()), value: row.get::<_, Vec<u8>>(1)?.into() })
@@ -17,6 +17,16 @@ pub fn items(connection: &Connection, keys: &[Key]) -> Result<Vec<Option<Item>>>
     // Takes the file's read lock once, not once for each key.
     let snapshot = connection.unchecked_transaction()?;
     keys.iter().map(|key| item(&snapshot, key)).collect()
+}
+
+pub fn keys(connection: &Connection, prefix: &str, after: &Key) -> Result<KeyPage> {
+    let mut select = connection.prepare_cached("SELECT pk, sk FROM items WHERE (pk, sk) > (?, ?) ORDER BY pk, sk")?;
+    select
+        .query_map((&after.partition, &after.sort), |row| Ok(Key { partition: row.get(0)?, sort: row.get(1)? }))?
+        .take_while(|key| key.as_ref().map_or(true, |key| key.partition.starts_with(prefix)))
+        .take(KeyPage::KEYS_MAX)
+        .collect::<Result<_>>()
+        .map(KeyPage::of_ordered)
 }
 
 pub fn scan(connection: &Connection, scan: &Scan) -> Result<Vec<(String, Item)>> {

@@ -18,6 +18,7 @@ pub async fn check(store: &Store, other: &Store) {
     passes(table::a_batch_answers_every_key_in_order(store).await);
     passes(table::a_scan_is_ordered_by_bytes_and_its_bounds_are_exclusive(store).await);
     passes(table::large_answers_are_complete(store).await);
+    passes(table::keys_are_found_by_prefix_while_they_are_being_deleted(store).await);
     passes(table::the_limits_are_exact(store).await);
 
     passes(blobs::a_range_gives_the_part_that_lies_within_the_blob(store).await);

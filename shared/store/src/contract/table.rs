@@ -3,7 +3,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Checked;
 use crate::{
-    Expect, ITEM_BYTES_MAX, Item, Key, PARTITION_KEY_BYTES_MAX, SORT_KEY_BYTES_MAX, Scan, Store, Version, WriteError,
+    Expect, ITEM_BYTES_MAX, Item, Key, KeyPage, PARTITION_KEY_BYTES_MAX, SORT_KEY_BYTES_MAX, Scan, Store, Version,
+    WriteError,
 };
 
 pub fn item(version: u64, value: impl Into<Bytes>) -> Item {
@@ -131,5 +132,28 @@ pub async fn the_limits_are_exact(store: &Store) -> Checked {
         assert!(store.table.get(&key).await.is_err());
         assert!(store.table.get_many(&[key]).await.is_err());
     }
+    Ok(())
+}
+
+pub async fn keys_are_found_by_prefix_while_they_are_being_deleted(store: &Store) -> Checked {
+    let doomed: Vec<Key> = (0..=KeyPage::KEYS_MAX).map(|n| Key::new(format!("a_%/{}", n % 7), n.to_string())).collect();
+    let spared = ["a_%", "a_%0", "a_%./1", "ab%/1", "A_%/1"].map(|partition| Key::new(partition, "1"));
+    let puts = doomed.iter().chain(&spared).map(|key| store.table.put(key, item(1, "x"), Expect::Absent));
+    stream::iter(puts.collect::<Vec<_>>()).buffered(16).try_collect::<()>().await?;
+
+    let (mut found, mut after) = (Vec::new(), None);
+    loop {
+        let page = store.table.keys("a_%/", after.as_ref()).await?;
+        let deletes = page.keys.iter().map(|key| store.table.delete(key, Expect::Anything));
+        stream::iter(deletes.collect::<Vec<_>>()).buffered(16).try_collect::<()>().await?;
+        found.extend(page.keys);
+        after = page.next;
+        if after.is_none() {
+            break;
+        }
+    }
+
+    assert_eq!(found.len(), doomed.len());
+    assert!(doomed.iter().all(|key| found.contains(key)));
     Ok(())
 }

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::{Kind, Operation, Tap};
-use crate::{BlobInfo, Blobs, Expect, Item, Key, Scan, Table, Unavailable, WriteError};
+use crate::{BlobInfo, Blobs, Expect, Item, Key, KeyPage, Scan, Table, Unavailable, WriteError};
 
 fn name_of(key: &Key) -> String {
     format!("{}|{}", key.partition, key.sort)
@@ -62,6 +62,12 @@ impl Table for Tap {
         let (table, scan) = (self.inner.table.clone(), scan.clone());
         let size = |items: &Vec<(String, Item)>| size_of(items.iter().map(|(_, item)| item));
         self.run_repeatable(operation, size, async move { table.scan(&scan).await }).await
+    }
+
+    async fn keys(&self, prefix: &str, after: Option<&Key>) -> Result<KeyPage, Unavailable> {
+        let operation = Operation { kind: Kind::Scan, name: prefix.to_owned(), bytes: 0 };
+        let (table, prefix, after) = (self.inner.table.clone(), prefix.to_owned(), after.cloned());
+        self.run_repeatable(operation, |_| 0, async move { table.keys(&prefix, after.as_ref()).await }).await
     }
 }
 
