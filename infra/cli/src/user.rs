@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use serde_json::json;
-use wadi_broker::{NewUser, Secret, UserInfo};
+use wadi_broker::{NewUser, Role, Secret, UserInfo};
 use wadi_startup::Fatal;
 
 use crate::operator::OperatorFlags;
@@ -32,6 +32,9 @@ enum Command {
         /// Let the user do anything inside the tenant; others need ACLs
         #[arg(long)]
         admin: bool,
+        /// An admin of the default tenant who may also set every tenant's quotas through Kafka's API
+        #[arg(long = "operator")]
+        is_operator: bool,
         /// Read the password from standard input, without its trailing newline
         #[arg(long, required_unless_present = "no_password")]
         password_stdin: bool,
@@ -59,20 +62,30 @@ pub async fn run(Flags { command, tenant, operator: flags }: Flags) -> Result<()
     let broker = flags.open().await?;
     let operator = broker.operator();
     match command {
-        Command::Create { name, admin, password_stdin, .. } => {
+        Command::Create { name, admin, is_operator, password_stdin, .. } => {
             if tenant == "default" && name.contains('/') {
                 return Err(format!("{name:?} looks like TENANT/USER: give the tenant with --tenant").into());
             }
+            let role = match (is_operator, admin) {
+                (true, _) => Role::Operator,
+                (_, true) => Role::Admin,
+                _ => Role::User,
+            };
             let password = password_stdin.then(read_password).transpose()?;
-            operator.create_user(NewUser { tenant: &tenant, name: &name, is_admin: admin, password }).await?;
+            operator.create_user(NewUser { tenant: &tenant, name: &name, role, password }).await?;
             flags.confirm(format_args!("created the user {tenant}/{name}"));
         }
         Command::List => {
             let row = |user: UserInfo| {
-                [json!(user.name), json!(user.is_admin), json!(user.has_password), json!(user.overlap_ends_ms)]
+                [
+                    json!(user.name),
+                    json!(format!("{:?}", user.role).to_lowercase()),
+                    json!(user.has_password),
+                    json!(user.overlap_ends_ms),
+                ]
             };
             let users = operator.users(&tenant).await?;
-            flags.print_table(["name", "admin", "password", "overlap_ends_ms"], users.into_iter().map(row));
+            flags.print_table(["name", "role", "password", "overlap_ends_ms"], users.into_iter().map(row));
         }
         Command::Rotate { name, overlap, .. } => {
             operator.rotate_password(&tenant, &name, &read_password()?, overlap).await?;

@@ -97,7 +97,7 @@ async fn serve(cx: &Context<'_>, body: Option<CallBody>) -> Result<ReplyBody> {
         Some(CallBody::Login(login)) => Box::pin(access::log_in(cx, &login)).await.map(ReplyBody::Login),
         Some(CallBody::Request(request)) => Ok(answers(vec![api::answer(cx, &request).await?])),
         Some(CallBody::Flush(flush)) => Box::pin(api::produce::handle(cx, &flush)).await.map(ReplyBody::Flushed),
-        Some(CallBody::Group(call)) => Box::pin(groups::serve(cx, &call)).await.map(answers),
+        Some(CallBody::Group(call)) => Box::pin(api::guard::serve_group(cx, &call)).await.map(answers),
         Some(CallBody::Renew(renew)) => groups::renew(cx, renew).await.map(done),
         Some(CallBody::Poll(watched)) => poll(cx, watched).await.map(done),
         Some(CallBody::Part(part)) => parts::store_part(cx, part).await.map(done),

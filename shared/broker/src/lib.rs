@@ -27,7 +27,7 @@ mod upkeep;
 pub use access::{Secret, TokenRules};
 pub use broker::Broker;
 pub use error::Error;
-pub use operator::{NewUser, Operator, TenantInfo, TenantUsage, UserInfo};
+pub use operator::{NewUser, Operator, Role, TenantInfo, TenantUsage, UserInfo};
 pub use settings::Settings;
 pub use sources::{Clock, Entropy};
 pub use upkeep::UpkeepProgress;

@@ -126,6 +126,9 @@ apis! {
     AddOffsetsToTxn = 25 in add_offsets_to_txn, versions 0..=4, flexible from 3;
     EndTxn = 26 in end_txn, versions 0..=5, flexible from 3;
     TxnOffsetCommit = 28 in txn_offset_commit, versions 0..=5, flexible from 3;
+    DescribeAcls = 29 in describe_acls, versions 0..=3, flexible from 2;
+    CreateAcls = 30 in create_acls, versions 0..=3, flexible from 2;
+    DeleteAcls = 31 in delete_acls, versions 0..=3, flexible from 2;
     DescribeConfigs = 32 in describe_configs, versions 0..=4, flexible from 4;
     AlterConfigs = 33 in alter_configs, versions 0..=2, flexible from 2;
     DescribeLogDirs = 35 in describe_log_dirs, versions 0..=4, flexible from 2;
@@ -136,6 +139,10 @@ apis! {
     IncrementalAlterConfigs = 44 in incremental_alter_configs, versions 0..=1, flexible from 1;
     ListPartitionReassignments = 46 in list_partition_reassignments, versions 0..=0, flexible from 0;
     OffsetDelete = 47 in offset_delete, versions 0..=0;
+    DescribeClientQuotas = 48 in describe_client_quotas, versions 0..=1, flexible from 1;
+    AlterClientQuotas = 49 in alter_client_quotas, versions 0..=1, flexible from 1;
+    DescribeUserScramCredentials = 50 in describe_user_scram_credentials, versions 0..=0, flexible from 0;
+    AlterUserScramCredentials = 51 in alter_user_scram_credentials, versions 0..=0, flexible from 0;
     DescribeCluster = 60 in describe_cluster, versions 0..=2, flexible from 0;
     DescribeProducers = 61 in describe_producers, versions 0..=0, flexible from 0;
     DescribeTransactions = 65 in describe_transactions, versions 0..=0, flexible from 0;

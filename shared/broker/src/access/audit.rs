@@ -7,3 +7,8 @@ macro_rules! audit {
     };
 }
 pub(crate) use audit;
+
+/// A client chooses the texts in an event, and must not choose the size of the log.
+pub fn shortened(text: &str) -> &str {
+    &text[..text.floor_char_boundary(256)]
+}

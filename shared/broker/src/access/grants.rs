@@ -142,7 +142,7 @@ async fn principal(cx: Option<&Context<'_>>, claims: Option<&Claims>) -> Result<
     };
     for age_ms_max in [STATUS_AGE_MS_MAX, 0] {
         if let Some(user) = cx.storage().get_recent(&users::key(&claims.user), age_ms_max).await?.filter(holds) {
-            return Ok(Some(Principal { name: user.name, is_admin: user.is_admin }));
+            return Ok(Some(Principal { name: user.name, is_admin: user.is_admin, is_operator: user.is_operator }));
         }
     }
     Ok(None)

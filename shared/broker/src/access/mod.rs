@@ -1,6 +1,7 @@
 //! Who is calling. Only a credential names a tenant: a login yields a signed grant, and every call's grants are checked
 //! here, so a front is trusted with no more than the credentials that pass through it.
 
+pub mod acls;
 pub mod audit;
 pub mod erasure;
 mod grants;
@@ -30,11 +31,13 @@ pub struct Principal {
     pub name: String,
     /// May do anything inside its tenant.
     pub is_admin: bool,
+    /// May also see and set every tenant's quotas.
+    pub is_operator: bool,
 }
 
 impl Principal {
     /// The caller where authentication is off.
     pub fn anonymous() -> Self {
-        Self { name: "ANONYMOUS".to_owned(), is_admin: true }
+        Self { name: "ANONYMOUS".to_owned(), is_admin: true, is_operator: false }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use wadi_envelope::Quotas;
 use wadi_protocol::ErrorCode;
 
 use crate::context::Context;
@@ -50,6 +51,21 @@ struct Measurement {
     measured_ms: i64,
     #[prost(int64, tag = "3")]
     lasts_ms: i64,
+}
+
+/// What Kafka's client quota APIs call a tenant.
+pub const ENTITY_TYPE: &str = "tenant";
+
+/// Each quota under its name in those APIs.
+pub fn by_key(quotas: &mut Quotas) -> [(&'static str, &mut Option<u64>); 6] {
+    [
+        ("producer_byte_rate", &mut quotas.bytes_in_per_second),
+        ("consumer_byte_rate", &mut quotas.bytes_out_per_second),
+        ("request_rate", &mut quotas.requests_per_second),
+        ("connections", &mut quotas.connections),
+        ("partitions", &mut quotas.partitions),
+        ("stored_bytes", &mut quotas.stored_bytes),
+    ]
 }
 
 fn ledger_key() -> ItemKey {

@@ -25,8 +25,6 @@ pub struct Tenant {
     /// Encrypts its objects, in place of the bucket's own key.
     #[prost(string, optional, tag = "4")]
     pub kms_key: Option<String>,
-    #[prost(int64, tag = "5")]
-    pub created_ms: i64,
 }
 
 impl Tenant {
@@ -100,7 +98,7 @@ pub async fn list(cx: &Context<'_>) -> Result<Vec<Tenant>> {
 pub async fn create(cx: &Context<'_>, name: &str, quotas: Quotas, kms_key: Option<String>) -> Result<Tenant> {
     check_name(name)?;
     let scope = format!("{name}.{:016x}", cx.random());
-    let tenant = Tenant { scope, is_suspended: false, quotas, kms_key, created_ms: cx.now_ms() };
+    let tenant = Tenant { scope, is_suspended: false, quotas, kms_key };
     if name == DEFAULT_TENANT || cx.global_lists().save(&key(name), &tenant, None).await?.is_none() {
         return Err(Error::kafka(ErrorCode::DUPLICATE_RESOURCE, format!("the tenant {name:?} exists already")));
     }

@@ -1,7 +1,7 @@
 use wadi_envelope::{CallBody, Login, LoginStep, Quotas, ReplyBody};
 
 use crate::testing::{Cluster, Node};
-use crate::{NewUser, Secret};
+use crate::{NewUser, Role, Secret};
 
 pub const PASSWORD: &str = "correct horse";
 
@@ -16,8 +16,9 @@ impl Cluster {
     pub async fn user(&self, tenant: &str, name: &str, is_admin: bool) -> Node {
         let mut node = self.node().await;
         let operator = node.broker.operator();
+        let role = if is_admin { Role::Admin } else { Role::User };
         let _exists = operator.create_tenant(tenant, Quotas::default(), None).await;
-        operator.create_user(NewUser { tenant, name, is_admin, password: Some(Secret::new(PASSWORD)) }).await.unwrap();
+        operator.create_user(NewUser { tenant, name, role, password: Some(Secret::new(PASSWORD)) }).await.unwrap();
         node.grants = vec![node.log_in_plain(&format!("{tenant}/{name}"), PASSWORD).await.session.unwrap().grant];
         node
     }

@@ -11,7 +11,7 @@ use super::STATUS_AGE_MS_MAX;
 use super::testing::PASSWORD;
 use super::users::{Hash, Verifier};
 use crate::testing::{Cluster, Node};
-use crate::{NewUser, Secret, TokenRules};
+use crate::{NewUser, Role, Secret, TokenRules};
 
 async fn poll(node: &Node) -> Reply {
     node.call(CallBody::Poll(Poll::default())).await
@@ -172,7 +172,7 @@ async fn a_token_must_be_signed_by_the_key_set_for_us_and_be_in_date() {
     let mut cluster = Cluster::with_authentication();
     cluster.settings.tokens = Some(TokenRules::new(&key_set, "issuer", "wadi", "tenant").unwrap());
     let mut node = cluster.user("acme", "ann", false).await;
-    let new = NewUser { tenant: "acme", name: "service", is_admin: false, password: None };
+    let new = NewUser { tenant: "acme", name: "service", role: Role::User, password: None };
     node.broker.operator().create_user(new).await.unwrap();
     let now = cluster.now_ms() / 1000;
     let offer = async |algorithm: &str, key: &Ed25519KeyPair, claim: &str, value: Value| {

@@ -65,8 +65,8 @@ pub struct User {
     /// Newest first. Those of one hash have one salt and iteration count, since a SCRAM server can offer only one.
     #[prost(message, repeated, tag = "4")]
     pub verifiers: Vec<Verifier>,
-    #[prost(int64, tag = "5")]
-    pub created_ms: i64,
+    #[prost(bool, tag = "5")]
+    pub is_operator: bool,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -122,7 +122,7 @@ impl Verifier {
 
 impl User {
     pub fn new(cx: &Context<'_>, name: &str, is_admin: bool) -> Self {
-        Self { name: name.to_owned(), id: cx.random(), is_admin, verifiers: Vec::new(), created_ms: cx.now_ms() }
+        Self { name: name.to_owned(), id: cx.random(), is_admin, ..Self::default() }
     }
 
     pub fn live_verifiers(&self, now_ms: i64) -> impl Iterator<Item = &Verifier> {

@@ -17,7 +17,7 @@ const fn operations(codes: &[u8]) -> i32 {
     }
 }
 
-// Without an authorizer, a client may do all that a resource supports.
+// All that each resource supports. The guard narrows these for a user who is not an admin.
 /// Read, write, create, delete, alter, describe, describe configs and alter configs.
 pub const TOPIC_OPERATIONS: i32 = operations(&[3, 4, 5, 6, 7, 8, 10, 11]);
 /// Create, alter, describe, cluster action, describe configs, alter configs and idempotent write.

@@ -10,6 +10,7 @@ use wadi_protocol::messages::describe_topic_partitions::{
 };
 
 use super::{Caller, admin};
+use crate::access::acls::{Operation, Permits, Resource};
 use crate::cluster::{BROKER_ID, LEADER_EPOCH};
 use crate::context::Context;
 use crate::error::Result;
@@ -18,7 +19,7 @@ use crate::topics::{self, Topic, names};
 /// Kafka's `max.request.partition.size.limit`.
 const PARTITIONS_PER_PAGE_MAX: i32 = 2000;
 
-pub async fn handle(cx: &Context<'_>, _: Caller<'_>, request: &Request) -> Result<Response> {
+pub async fn handle(cx: &Context<'_>, _: Caller<'_>, request: &Request, permits: &Permits<'_>) -> Result<Response> {
     let start = request.cursor.clone().unwrap_or_default();
     if start.partition_index < 0 {
         return Err(admin::invalid_request("The cursor's partition must not be negative."));
@@ -26,9 +27,17 @@ pub async fn handle(cx: &Context<'_>, _: Caller<'_>, request: &Request) -> Resul
     let mut room = request.response_partition_limit.clamp(1, PARTITIONS_PER_PAGE_MAX);
     let mut response = Response::default();
     for (name, topic) in topics_from(cx, request, &start.topic_name).await? {
+        let is_visible = permits.allow(Operation::Describe, Resource::Topic, &name);
+        if !is_visible && request.topics.is_empty() {
+            continue;
+        }
         if room == 0 {
             response.next_cursor = Some(Cursor { topic_name: name, partition_index: 0 });
             break;
+        }
+        if permits.require(Operation::Describe, Resource::Topic, &name).is_err() {
+            response.topics.push(TopicResult { error_code: Resource::Topic.refusal(), ..missing(name) });
+            continue;
         }
         let Some(topic) = topic else {
             response.topics.push(missing(name));

@@ -7,6 +7,8 @@ use wadi_protocol::messages::metadata::{
 
 use super::Caller;
 use super::admin::{self, CLUSTER_OPERATIONS, RESOURCES_PER_REQUEST_MAX, TOPIC_OPERATIONS};
+use crate::access::acls::Operation::{Create, Describe};
+use crate::access::acls::{Permits, Resource};
 use crate::cluster::{self, BROKER_ID, LEADER_EPOCH};
 use crate::context::Context;
 use crate::error::Result;
@@ -16,13 +18,23 @@ use crate::topics::{self, Creation, Topic, TopicConfig, TopicRef, names};
 
 const FIRST_VERSION_BY_ID: i16 = 12;
 
-pub async fn handle(cx: &Context<'_>, caller: Caller<'_>, request: &Request) -> Result<Response> {
+pub async fn handle(
+    cx: &Context<'_>,
+    caller: Caller<'_>,
+    request: &Request,
+    permits: &Permits<'_>,
+) -> Result<Response> {
     // Version 0 has no null, and asks for everything with an empty list.
     let mut topics = match request.topics.as_deref().filter(|asked| caller.version > 0 || !asked.is_empty()) {
-        None => topics::list(cx).await?.iter().map(describe).collect(),
+        None => topics::list(cx)
+            .await?
+            .iter()
+            .filter(|it| permits.allow(Describe, Resource::Topic, &it.name))
+            .map(describe)
+            .collect(),
         Some(asked) => {
             let may_create = request.allow_auto_topic_creation && cx.settings().auto_create_topics;
-            look_up(cx, &references(asked, caller.version)?, may_create).await?
+            look_up(cx, &references(asked, caller.version)?, may_create, permits).await?
         }
     };
     for topic in &mut topics {
@@ -55,17 +67,36 @@ fn references(asked: &[MetadataRequestTopic], version: i16) -> Result<Vec<TopicR
     Ok(admin::distinct(&references, |topic| *topic).into_iter().map(|(topic, _)| *topic).collect())
 }
 
-async fn look_up(cx: &Context<'_>, wanted: &[TopicRef<'_>], may_create: bool) -> Result<Vec<MetadataResponseTopic>> {
+async fn look_up(
+    cx: &Context<'_>,
+    wanted: &[TopicRef<'_>],
+    may_create: bool,
+    permits: &Permits<'_>,
+) -> Result<Vec<MetadataResponseTopic>> {
     let mut answers = Vec::new();
     let mut to_create = Vec::new();
+    let deny = |operation, name: &str| {
+        permits.deny(operation, Resource::Topic, name);
+        Resource::Topic.refusal()
+    };
     for (wanted, found) in wanted.iter().zip(topics::find(cx, wanted).await?) {
         answers.push(match (*wanted, found) {
+            // Before all else, so that the answer does not tell whether the topic exists.
+            (TopicRef::Name(name), _) if !permits.allow(Describe, Resource::Topic, name) => {
+                failed(Some(name), deny(Describe, name))
+            }
+            (TopicRef::Id(topic_id), Some(topic)) if !permits.allow(Describe, Resource::Topic, &topic.name) => {
+                MetadataResponseTopic { topic_id, ..failed(None, deny(Describe, &topic.name)) }
+            }
             (_, Some(topic)) => describe(&topic),
             (TopicRef::Id(topic_id), None) => {
                 MetadataResponseTopic { topic_id, ..failed(None, ErrorCode::UNKNOWN_TOPIC_ID) }
             }
             (TopicRef::Name(name), None) if names::check(name).is_err() => {
                 failed(Some(name), ErrorCode::INVALID_TOPIC_EXCEPTION)
+            }
+            (TopicRef::Name(name), None) if may_create && !permits.allow_creating(name) => {
+                failed(Some(name), deny(Create, name))
             }
             (TopicRef::Name(name), None) if may_create && !names::is_reserved(name) => {
                 to_create.push((answers.len(), name));

@@ -7,14 +7,20 @@ mod add_offsets_to_txn;
 mod add_partitions_to_txn;
 mod admin;
 mod admission;
+mod alter_client_quotas;
 mod alter_configs;
+mod alter_user_scram_credentials;
 mod config_resource;
 mod consumer_group_describe;
+mod create_acls;
 mod create_partitions;
 mod create_topics;
+mod delete_acls;
 mod delete_groups;
 mod delete_records;
 mod delete_topics;
+mod describe_acls;
+mod describe_client_quotas;
 mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
@@ -22,10 +28,12 @@ mod describe_log_dirs;
 mod describe_producers;
 mod describe_topic_partitions;
 mod describe_transactions;
+mod describe_user_scram_credentials;
 mod elect_leaders;
 mod end_txn;
 mod fetch;
 mod find_coordinator;
+pub mod guard;
 mod incremental_alter_configs;
 mod init_producer_id;
 mod list_groups;
@@ -44,6 +52,7 @@ mod txn_offset_commit;
 use wadi_envelope::{Answer, AnswerBody, KafkaRequest, NotYet};
 use wadi_protocol::{ApiKey, ErrorCode, Request, Response};
 
+use crate::access::acls::Permits;
 use crate::context::Context;
 use crate::error::{Error, Result};
 
@@ -85,7 +94,7 @@ pub fn decode(envelope: &KafkaRequest) -> Result<(Caller<'_>, Request)> {
 
 pub async fn answer(cx: &Context<'_>, envelope: &KafkaRequest) -> Result<Answer> {
     let (caller, request) = decode(envelope)?;
-    let outcome = match dispatch(cx, caller, &request).await {
+    let outcome = match guard::serve(cx, caller, &request).await {
         Err(Error::Kafka(code, message)) => {
             Outcome::respond(request.error_response(caller.version, code, Some(&message)))
         }
@@ -94,11 +103,11 @@ pub async fn answer(cx: &Context<'_>, envelope: &KafkaRequest) -> Result<Answer>
     Ok(Answer { body: Some(outcome.into_body(caller.version)), timer: None })
 }
 
-async fn dispatch(cx: &Context<'_>, caller: Caller<'_>, request: &Request) -> Result<Outcome> {
+async fn dispatch(cx: &Context<'_>, caller: Caller<'_>, request: &Request, permits: &Permits<'_>) -> Result<Outcome> {
     // Boxed, so that a call's future is as large as its own handler rather than the largest.
     macro_rules! respond {
-        ($api:ident, $request:ident) => {
-            Box::pin($api::handle(cx, caller, $request)).await.map(Outcome::respond)
+        ($api:ident, $($argument:ident),*) => {
+            Box::pin($api::handle(cx, caller, $($argument),*)).await.map(Outcome::respond)
         };
     }
     match request {
@@ -119,7 +128,7 @@ async fn dispatch(cx: &Context<'_>, caller: Caller<'_>, request: &Request) -> Re
         Request::DescribeGroups(request) => respond!(describe_groups, request),
         Request::ConsumerGroupDescribe(request) => respond!(consumer_group_describe, request),
         Request::DeleteGroups(request) => respond!(delete_groups, request),
-        Request::Metadata(request) => respond!(metadata, request),
+        Request::Metadata(request) => respond!(metadata, request, permits),
         Request::CreateTopics(request) => respond!(create_topics, request),
         Request::DeleteTopics(request) => respond!(delete_topics, request),
         Request::CreatePartitions(request) => respond!(create_partitions, request),
@@ -128,12 +137,23 @@ async fn dispatch(cx: &Context<'_>, caller: Caller<'_>, request: &Request) -> Re
         Request::IncrementalAlterConfigs(request) => respond!(incremental_alter_configs, request),
         Request::DeleteRecords(request) => respond!(delete_records, request),
         Request::DescribeCluster(request) => respond!(describe_cluster, request),
-        Request::DescribeTopicPartitions(request) => respond!(describe_topic_partitions, request),
+        Request::DescribeTopicPartitions(request) => respond!(describe_topic_partitions, request, permits),
         Request::OffsetForLeaderEpoch(request) => respond!(offset_for_leader_epoch, request),
         Request::DescribeLogDirs(request) => respond!(describe_log_dirs, request),
         Request::ElectLeaders(request) => respond!(elect_leaders, request),
         Request::ListPartitionReassignments(request) => respond!(list_partition_reassignments, request),
         Request::FindCoordinator(request) => respond!(find_coordinator, request),
-        _ => Err(Error::kafka(ErrorCode::INVALID_REQUEST, "This request belongs in another kind of call.")),
+        Request::DescribeAcls(request) => respond!(describe_acls, request),
+        Request::CreateAcls(request) => respond!(create_acls, request),
+        Request::DeleteAcls(request) => respond!(delete_acls, request),
+        Request::DescribeClientQuotas(request) => respond!(describe_client_quotas, request),
+        Request::AlterClientQuotas(request) => respond!(alter_client_quotas, request),
+        Request::DescribeUserScramCredentials(request) => respond!(describe_user_scram_credentials, request),
+        Request::AlterUserScramCredentials(request) => respond!(alter_user_scram_credentials, request),
+        _ => Err(misplaced()),
     }
+}
+
+pub fn misplaced() -> Error {
+    Error::kafka(ErrorCode::INVALID_REQUEST, "This request belongs in another kind of call.")
 }

@@ -13,6 +13,7 @@ use wadi_protocol::ErrorCode;
 use wadi_protocol::records::{self, Batch, Budget, Rules};
 
 use super::admission::admit;
+use super::guard::check_writes;
 use super::partitions::locate;
 use crate::access::quotas;
 use crate::context::Context;
@@ -32,7 +33,8 @@ pub async fn handle(cx: &Context<'_>, flush: &Flush) -> Result<Flushed> {
     let names: Vec<TopicRef<'_>> = flush.partitions.iter().map(topic_ref).collect();
     let (topics, room) = join(topics::find(cx, &names), quotas::check_stored_bytes(cx)).await;
     let (topics, room) = (topics?, room?);
-    let mut intake = Intake::new(cx, flush);
+    let denied = check_writes(cx, flush, &topics).await?;
+    let mut intake = Intake::new(cx, flush, &denied);
     let mut appends: Vec<Result<Append>> = Vec::with_capacity(topics.len());
     for (slot, (share, topic)) in (0..).zip(flush.partitions.iter().zip(&topics)) {
         cx.check_deadline()?;
@@ -60,6 +62,10 @@ pub async fn handle(cx: &Context<'_>, flush: &Flush) -> Result<Flushed> {
     let outcome = |(slot, (share, appended)): (u32, (&FlushPartition, _))| {
         let mut outcome = partition_outcome(share, appended);
         for (position, batch) in outcome.batches.iter_mut().enumerate() {
+            // A denial comes before any other error, which could tell that the topic exists.
+            if let Some(denial) = denied.get(&(slot, position)).filter(|_| batch.error_code != 0) {
+                *batch = batch_outcome(Err(denial.clone()));
+            }
             batch.record_errors = record_errors.get(&(slot, position)).cloned().unwrap_or_default();
         }
         outcome
@@ -74,6 +80,7 @@ fn topic_ref(share: &FlushPartition) -> TopicRef<'_> {
 /// Checks a flush's batches, and lays out its object.
 struct Intake<'a> {
     flush: &'a Flush,
+    denied: &'a BTreeMap<(u32, usize), Error>,
     now_ms: i64,
     /// One for each produce request.
     budgets: Vec<Budget>,
@@ -85,9 +92,10 @@ struct Intake<'a> {
 }
 
 impl<'a> Intake<'a> {
-    fn new(cx: &Context<'_>, flush: &'a Flush) -> Self {
+    fn new(cx: &Context<'_>, flush: &'a Flush, denied: &'a BTreeMap<(u32, usize), Error>) -> Self {
         Self {
             flush,
+            denied,
             now_ms: cx.now_ms(),
             budgets: flush.producers.iter().map(|_| Budget::default()).collect(),
             checked_bytes: 0,
@@ -118,6 +126,7 @@ impl<'a> Intake<'a> {
     }
 
     fn check(&mut self, slot: u32, share: &FlushPartition, position: usize, config: &TopicConfig) -> Result<Batch> {
+        self.denied.get(&(slot, position)).cloned().map_or(Ok(()), Err)?;
         let sent = &share.batches[position];
         let request = sent.producer as usize;
         let Some((producer, budget)) = self.flush.producers.get(request).zip(self.budgets.get_mut(request)) else {

@@ -169,7 +169,7 @@ async fn apply(draft: &mut Draft<'_>, ask: &Ask<'_>) -> Result<Step> {
         Request::Heartbeat(request) if is_mixed => consumer::heartbeat_classic(group, origin, request),
         Request::Heartbeat(request) => classic::heartbeat(group, origin, request),
         Request::LeaveGroup(request) => Ok(classic::leave(group, origin, request)),
-        _ => Err(Error::kafka(ErrorCode::INVALID_REQUEST, "This request belongs in another kind of call.")),
+        _ => Err(api::misplaced()),
     }
 }
 

@@ -4,7 +4,7 @@ mod tenants;
 mod users;
 
 pub use tenants::{TenantInfo, TenantUsage};
-pub use users::{NewUser, UserInfo};
+pub use users::{NewUser, Role, UserInfo};
 
 use crate::access;
 use crate::context::{Context, Process};

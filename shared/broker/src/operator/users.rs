@@ -11,11 +11,21 @@ use crate::storage::Change;
 
 const PASSWORD_BYTES_MAX: usize = 1024;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// May do what ACLs allow.
+    User,
+    /// May do anything inside its tenant.
+    Admin,
+    /// An admin of the default tenant who may also see and set every tenant's quotas.
+    Operator,
+}
+
 #[derive(Clone, Debug)]
 pub struct NewUser<'a> {
     pub tenant: &'a str,
     pub name: &'a str,
-    pub is_admin: bool,
+    pub role: Role,
     /// Without one, the user logs in by token or certificate.
     pub password: Option<Secret>,
 }
@@ -24,7 +34,7 @@ pub struct NewUser<'a> {
 #[non_exhaustive]
 pub struct UserInfo {
     pub name: String,
-    pub is_admin: bool,
+    pub role: Role,
     pub has_password: bool,
     /// Until when, in Unix time, the password before this one still works.
     pub overlap_ends_ms: Option<i64>,
@@ -32,10 +42,16 @@ pub struct UserInfo {
 
 impl Operator<'_> {
     pub async fn create_user(self, new: NewUser<'_>) -> Result<()> {
-        let NewUser { tenant, name, is_admin, password } = new;
+        let NewUser { tenant, name, role, password } = new;
         users::check_name(name)?;
         let cx = self.inside(tenant).await?;
-        let mut user = User::new(&cx, name, is_admin);
+        if role == Role::Operator && !cx.tenant().is_default() {
+            return Err(Error::kafka(
+                ErrorCode::INVALID_REQUEST,
+                "an operator is of the default tenant: leave out --tenant",
+            ));
+        }
+        let mut user = User { is_operator: role == Role::Operator, ..User::new(&cx, name, role != Role::User) };
         if let Some(password) = &password {
             user.set_password(&cx, checked(password)?, 0);
         }
@@ -44,14 +60,18 @@ impl Operator<'_> {
                 format!("the tenant {tenant:?} has a user {name:?} already: `wadi user rotate` sets a password");
             return Err(Error::kafka(ErrorCode::DUPLICATE_RESOURCE, message));
         }
-        audit!("user_created", ?tenant, user = ?name, is_admin);
+        audit!("user_created", ?tenant, user = ?name, ?role);
         Ok(())
     }
 
     pub async fn users(self, tenant: &str) -> Result<Vec<UserInfo>> {
         let cx = self.inside(tenant).await?;
         let info = |user: User| UserInfo {
-            is_admin: user.is_admin,
+            role: match (user.is_operator, user.is_admin) {
+                (true, _) => Role::Operator,
+                (_, true) => Role::Admin,
+                _ => Role::User,
+            },
             has_password: user.live_verifiers(cx.now_ms()).next().is_some(),
             overlap_ends_ms: user.live_verifiers(cx.now_ms()).filter_map(|verifier| verifier.expires_ms).max(),
             name: user.name.clone(),

@@ -109,7 +109,7 @@ pub async fn list(cx: &Context<'_>) -> Result<Vec<Topic>> {
     }
 }
 
-async fn names_of_ids(cx: &Context<'_>, wanted: &[TopicRef<'_>]) -> Result<BTreeMap<Uuid, String>> {
+pub async fn names_of_ids(cx: &Context<'_>, wanted: &[TopicRef<'_>]) -> Result<BTreeMap<Uuid, String>> {
     let id_of = |topic: &TopicRef<'_>| if let TopicRef::Id(id) = topic { Some(*id) } else { None };
     let ids: BTreeSet<Uuid> = wanted.iter().filter_map(id_of).collect();
     let names = concurrently(ids.iter().map(|id| items::name_of(cx, *id)).collect()).await;

@@ -233,6 +233,8 @@ fn is_read_only(request: &Request, version: i16) -> bool {
     matches!(
         request.api_key(),
         ApiKey::ConsumerGroupDescribe
+            | ApiKey::DescribeAcls
+            | ApiKey::DescribeClientQuotas
             | ApiKey::DescribeCluster
             | ApiKey::DescribeConfigs
             | ApiKey::DescribeGroups
@@ -240,6 +242,7 @@ fn is_read_only(request: &Request, version: i16) -> bool {
             | ApiKey::DescribeProducers
             | ApiKey::DescribeTopicPartitions
             | ApiKey::DescribeTransactions
+            | ApiKey::DescribeUserScramCredentials
             | ApiKey::Fetch
             | ApiKey::FindCoordinator
             | ApiKey::Heartbeat

@@ -1,5 +1,6 @@
 //! The response to a request that failed as a whole, with the code wherever that API's clients look for it.
 
+mod access;
 mod admin;
 mod groups;
 mod log;
@@ -68,6 +69,13 @@ impl Request {
             Self::SaslHandshake(_) => sasl::handshake(failure).into(),
             Self::SaslAuthenticate(_) => sasl::authenticate(failure).into(),
             Self::ApiVersions(_) => admin::api_versions(failure).into(),
+            Self::DescribeAcls(_) => access::describe_acls(failure).into(),
+            Self::CreateAcls(request) => access::create_acls(request, failure).into(),
+            Self::DeleteAcls(request) => access::delete_acls(request, failure).into(),
+            Self::DescribeClientQuotas(_) => access::describe_quotas(failure).into(),
+            Self::AlterClientQuotas(request) => access::alter_quotas(request, failure).into(),
+            Self::DescribeUserScramCredentials(_) => access::describe_credentials(failure).into(),
+            Self::AlterUserScramCredentials(request) => access::alter_credentials(request, failure).into(),
             Self::Metadata(request) => admin::metadata(request, failure).into(),
             Self::DescribeTopicPartitions(request) => admin::describe_topic_partitions(request, failure).into(),
             Self::CreateTopics(request) => admin::create_topics(request, failure).into(),

@@ -67,6 +67,7 @@ macro_rules! arbitrary {
 
 arbitrary! {
     i8 = |source| 2 + source.below(120) as i8;
+    f64 = |source| source.below(1000) as f64 / 8.0;
     i16 = |source| source.random.next_u32() as i16;
     i32 = |source| source.random.next_u32() as i32;
     i64 = |source| source.random.next_u64() as i64;

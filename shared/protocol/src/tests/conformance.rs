@@ -137,6 +137,13 @@ conformance! {
     add_offsets_to_txn: AddOffsetsToTxnRequest, AddOffsetsToTxnResponse;
     end_txn: EndTxnRequest, EndTxnResponse;
     txn_offset_commit: TxnOffsetCommitRequest, TxnOffsetCommitResponse;
+    describe_acls: DescribeAclsRequest, DescribeAclsResponse + old;
+    create_acls: CreateAclsRequest, CreateAclsResponse + old;
+    delete_acls: DeleteAclsRequest, DeleteAclsResponse + old;
+    describe_client_quotas: DescribeClientQuotasRequest, DescribeClientQuotasResponse;
+    alter_client_quotas: AlterClientQuotasRequest, AlterClientQuotasResponse;
+    describe_user_scram_credentials: DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse;
+    alter_user_scram_credentials: AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse;
     describe_configs: DescribeConfigsRequest, DescribeConfigsResponse + old;
     alter_configs: AlterConfigsRequest, AlterConfigsResponse;
     describe_log_dirs: DescribeLogDirsRequest, DescribeLogDirsResponse + old;

@@ -26,6 +26,7 @@ fixed_size! {
     i16: i16::from_be_bytes, i16::to_be_bytes;
     i32: i32::from_be_bytes, i32::to_be_bytes;
     i64: i64::from_be_bytes, i64::to_be_bytes;
+    f64: f64::from_be_bytes, f64::to_be_bytes;
     Uuid: Uuid::from_bytes, Uuid::into_bytes;
     bool: |[byte]| byte != 0, |flag| [u8::from(flag)];
     ErrorCode: |bytes| ErrorCode(i16::from_be_bytes(bytes)), |code: ErrorCode| code.0.to_be_bytes();

@@ -9,7 +9,7 @@ use wadi_envelope::{Certificate, Login, LoginStep};
 pub use token::TokenRules;
 
 use super::Tenant;
-use super::audit::audit;
+use super::audit::{audit, shortened};
 use super::grants::{Credential, start_session};
 use super::tenants::{self, DEFAULT_TENANT};
 use super::users::{self, Hash, ITERATIONS, User};
@@ -72,11 +72,6 @@ pub async fn log_in(cx: &Context<'_>, login: &Login) -> Result<LoginStep> {
     };
     audit!("login_refused", ?tenant, ?user, ?mechanism, ?host, cause);
     Ok(LoginStep { refusal: Some(REFUSAL.to_owned()), ..LoginStep::default() })
-}
-
-/// A stranger chooses these texts, and must not choose the size of the log.
-fn shortened(text: &str) -> &str {
-    &text[..text.floor_char_boundary(256)]
 }
 
 impl Claimed {
