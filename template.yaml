@@ -15,9 +15,14 @@ Parameters:
     Description: Subnets of that VPC with a route to the internet, through which the front calls AWS.
   AllowedCidr:
     Type: String
-    Description: The private addresses that may connect. Wadi has no authentication, so each of them has full access.
+    Description: The private addresses that may connect. Without Authentication, each of them has full access.
     AllowedPattern: '^(10(\.\d{1,3}){3}/([89]|[12]\d|3[0-2])|172\.(1[6-9]|2\d|3[01])(\.\d{1,3}){2}/(1[2-9]|2\d|3[0-2])|192\.168(\.\d{1,3}){2}/(1[6-9]|2\d|3[0-2]))$'
     ConstraintDescription: must be a range inside 10.0.0.0/8, 172.16.0.0/12 or 192.168.0.0/16
+  Authentication:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: Whether clients must log in by SASL. Make users with `wadi user create`.
 
 Globals:
   Function:
@@ -28,6 +33,7 @@ Globals:
     Environment:
       Variables:
         WADI_STORAGE_ENGINE: !Sub dynamodb://${Table}?bucket=${Bucket}
+        WADI_AUTHENTICATION: !Ref Authentication
 
 Resources:
   # Storage outlives the stack.
@@ -157,6 +163,10 @@ Resources:
               - Effect: Allow
                 Action: [logs:CreateLogStream, logs:PutLogEvents]
                 Resource: !GetAtt UpkeepLogs.Arn
+              # To find all that a deleted tenant has left.
+              - Effect: Allow
+                Action: dynamodb:Scan
+                Resource: !GetAtt Table.Arn
               # Only upkeep deletes objects.
               - Effect: Allow
                 Action: s3:DeleteObject
@@ -258,6 +268,7 @@ Resources:
           Environment:
             - { Name: WADI_LISTENER_URL, Value: "tcp://0.0.0.0:9092" }
             - { Name: WADI_FUNCTION, Value: !Ref BrokerFunction }
+            - { Name: WADI_AUTHENTICATION, Value: !Ref Authentication }
             - { Name: AWS_REGION, Value: !Ref "AWS::Region" }
           LogConfiguration:
             LogDriver: awslogs

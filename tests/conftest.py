@@ -151,3 +151,15 @@ def wire(broker) -> Iterator[Connection]:
     """A raw connection to the shared broker."""
     with Connection(broker.address) as connection:
         yield connection
+
+
+@pytest.fixture
+def launch(tmp_path, log):
+    """Starts one of Wadi's programs in an empty folder."""
+    with ExitStack() as stack:
+
+        def start(program: str, *arguments: str, **env: str) -> Process:
+            command = [install.binary(program), *arguments]
+            return stack.enter_context(Process(program, command, clean_environment() | env, tmp_path, log))
+
+        yield start

@@ -1,8 +1,6 @@
 """SASL through real clients, what a stranger can cost, and the loss of access on open connections."""
 
-import os
 import struct
-import subprocess
 import time
 from contextlib import ExitStack
 
@@ -12,31 +10,14 @@ from kafka import KafkaProducer
 from kafka.protocol.metadata import ApiVersionsRequest, MetadataRequest
 from kafka.protocol.sasl import SaslAuthenticateRequest, SaslHandshakeRequest
 
-from support import tools
 from support.librdkafka import configuration, consumer, produce, take
+from support.login_tours import java, kafkajs, tour
 from support.tenants import authenticate, log_in, new_user, wadi
 from support.waiting import eventually
 from support.wire import Connection, fetch_request
-from wadi_local import install
 
 MECHANISMS = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]
 UNSUPPORTED_SASL_MECHANISM, ILLEGAL_SASL_STATE, SASL_AUTHENTICATION_FAILED = 33, 34, 58
-
-
-def java():
-    return tools.java_client(tools.CLIENTS / "LoginTour.java")
-
-
-def kafkajs():
-    node = install.system_program("node", "nodejs")
-    return ["env", f"NODE_PATH={tools.node_path()}", node, tools.CLIENTS / "kafkajs_login_tour.js"]
-
-
-def tour(client, broker, user, token, count, *mechanisms) -> dict[str, list[int]]:
-    command = [*client(), broker.address, user.login, user.password, token, str(count), *mechanisms]
-    env = os.environ | {"KAFKAJS_NO_PARTITIONER_WARNING": "1"}
-    printed = subprocess.run(command, env=env, stdout=subprocess.PIPE, text=True, timeout=120, check=True).stdout
-    return {name: list(map(int, numbers)) for name, *numbers in map(str.split, printed.splitlines())}
 
 
 def test_librdkafka_logs_in_by_each_mechanism(secured, issuer):

@@ -6,35 +6,16 @@ from contextlib import ExitStack
 import pytest
 
 from support import codes
+from support.starting import ANY_PORT, assert_stops
 from support.waiting import eventually, unique
 from support.wire import Connection
 from wadi_local import install
 from wadi_local.process import Process, clean_environment, free_port
 
-ANY_PORT = ("--listener-url", "tcp://127.0.0.1:0")
-
-
-@pytest.fixture
-def launch(tmp_path, log):
-    """Starts one of Wadi's programs in an empty folder."""
-    with ExitStack() as stack:
-
-        def start(program: str, *arguments: str, **env: str) -> Process:
-            command = [install.binary(program), *arguments]
-            return stack.enter_context(Process(program, command, clean_environment() | env, tmp_path, log))
-
-        yield start
 
 
 def connect(process: Process) -> Connection:
     return Connection(f"127.0.0.1:{process.wait_for_port()}")
-
-
-def assert_stops(process: Process, *cause_and_cure: str) -> None:
-    assert process.wait(60) in (1, 2)
-    (sentence,) = process.output.splitlines()
-    for words in cause_and_cure:
-        assert words in sentence
 
 
 def auto_created_partitions(wire: Connection) -> int:

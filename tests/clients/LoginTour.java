@@ -49,6 +49,12 @@ public final class LoginTour {
         if (mechanism.equals("OAUTHBEARER")) {
             settings.put("sasl.login.callback.handler.class", GivenToken.class);
         }
+        var authority = System.getenv("WADI_TEST_AUTHORITY");
+        if (authority != null) {
+            settings.put("security.protocol", mechanism.equals("CERTIFICATE") ? "SSL" : "SASL_SSL");
+            settings.putAll(Map.of("ssl.truststore.type", "PEM", "ssl.truststore.location", authority));
+            settings.putAll(Map.of("ssl.keystore.type", "PEM", "ssl.keystore.location", System.getenv("WADI_TEST_BUNDLE")));
+        }
         return settings;
     }
 

@@ -1,15 +1,20 @@
 // Produces and consumes by each SASL mechanism. README.md has the arguments.
 "use strict";
 
+const { readFileSync } = require("node:fs");
 const { Kafka, logLevel } = require("kafkajs");
 
 const [address, username, password, token, count, ...mechanisms] = process.argv.slice(2);
+const { WADI_TEST_AUTHORITY: authority, WADI_TEST_BUNDLE: bundle } = process.env;
+const ssl = authority && { ca: readFileSync(authority), cert: readFileSync(bundle), key: readFileSync(bundle) };
 
 async function tour(topic) {
   const oauthBearerProvider = async () => ({ value: token });
+  const sasl = { mechanism: topic.toLowerCase(), username, password, oauthBearerProvider };
   const kafka = new Kafka({
     brokers: [address],
-    sasl: { mechanism: topic.toLowerCase(), username, password, oauthBearerProvider },
+    ssl,
+    sasl: topic === "CERTIFICATE" ? undefined : sasl,
     logLevel: logLevel.WARN,
     logCreator: () => (entry) => console.error(entry.log),
   });

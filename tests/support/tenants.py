@@ -34,10 +34,14 @@ class User(NamedTuple):
         return {"security_protocol": "SASL_PLAINTEXT", "sasl_mechanism": mechanism} | credentials
 
 
-def wadi(broker: Broker, *arguments: str, stdin: str = "") -> str:
+def try_wadi(broker: Broker, *arguments: str, stdin: str = "") -> subprocess.CompletedProcess:
     """Runs a command on a private broker's storage."""
     command = [install.binary("wadi"), *arguments]
-    done = subprocess.run(command, input=stdin, env=broker.operator_environment(), capture_output=True, text=True)
+    return subprocess.run(command, input=stdin, env=broker.operator_environment(), capture_output=True, text=True)
+
+
+def wadi(broker: Broker, *arguments: str, stdin: str = "") -> str:
+    done = try_wadi(broker, *arguments, stdin=stdin)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -73,7 +77,7 @@ def _base64(data: bytes) -> str:
     return base64.urlsafe_b64encode(data).decode().rstrip("=")
 
 
-def _openssl(*arguments: str | Path, stdin: bytes = b"") -> bytes:
+def openssl(*arguments: str | Path, stdin: bytes = b"") -> bytes:
     command = [install.system_program("openssl", "openssl"), *arguments]
     return subprocess.run(command, input=stdin, capture_output=True, check=True).stdout
 
@@ -83,12 +87,12 @@ class Issuer:
 
     def __init__(self, folder: Path) -> None:
         self._key = folder / "issuer.pem"
-        _openssl("genrsa", "-out", self._key, "2048")
-        modulus = _openssl("rsa", "-in", self._key, "-noout", "-modulus").decode().partition("=")[2]
+        openssl("genrsa", "-out", self._key, "2048")
+        modulus = openssl("rsa", "-in", self._key, "-noout", "-modulus").decode().partition("=")[2]
         key_set = {"keys": [{"kty": "RSA", "n": _base64(bytes.fromhex(modulus)), "e": "AQAB"}]}
         self.settings = {"oauth_key_set": json.dumps(key_set), "oauth_issuer": "tests", "oauth_audience": "wadi"}
 
     def token(self, user: User, seconds: float = 3600) -> str:
         claims = {"iss": "tests", "aud": "wadi", "tenant": user.tenant, "sub": user.name, "exp": time.time() + seconds}
         signed = ".".join(_base64(json.dumps(part).encode()) for part in ({"alg": "RS256"}, claims))
-        return f"{signed}.{_base64(_openssl('dgst', '-sha256', '-sign', self._key, stdin=signed.encode()))}"
+        return f"{signed}.{_base64(openssl('dgst', '-sha256', '-sign', self._key, stdin=signed.encode()))}"

@@ -9,7 +9,7 @@ use aws_config::retry::RetryConfig;
 use aws_sdk_lambda::primitives::Blob;
 use aws_sdk_lambda::{Client, config};
 use wadi_aws::{Cause, Failure, Service};
-use wadi_envelope::{Call, CallBody, INVOKE_BYTES_MAX, Payload, Ping, Reply, ReplyBody};
+use wadi_envelope::{Call, CallBody, INVOKE_BYTES_MAX, Payload, Ping, Ready, Reply, ReplyBody};
 use wadi_front::{Transport, TransportError};
 
 /// Lambda's longest run. A call's own deadline comes first.
@@ -49,13 +49,13 @@ impl Lambda {
     }
 
     /// Checks that the function and its storage answer. The error is one sentence with the cause and the cure.
-    pub async fn ping(&self, settings: &SdkConfig, ping: Ping) -> Result<(), String> {
+    pub async fn ping(&self, settings: &SdkConfig, ping: Ping) -> Result<Ready, String> {
         let function = &self.function;
         let not_wadi = |problem: &dyn fmt::Display| {
             format!("{function} does not answer as Wadi's broker function ({problem}): check --function and its logs")
         };
         match self.ping_patiently(ping).await.map(|reply| reply.body) {
-            Ok(Some(ReplyBody::Done(_))) => Ok(()),
+            Ok(Some(ReplyBody::Ready(ready))) => Ok(ready),
             Ok(Some(ReplyBody::Failure(failure))) => Err(format!("in the function {function}, {}", failure.message)),
             Ok(_) => Err(not_wadi(&"it gave another kind of reply")),
             Err(InvokeError::Sdk(failure)) if failure.cause == Cause::Status(404) => Err(format!(

@@ -49,13 +49,12 @@ async fn run() -> Result<(), Fatal> {
     wadi_startup::warn_of_unknown_variables(&Flags::command());
 
     let mut options = Options::lambda();
-    // Only the function knows whether it has a key set, and it refuses every token if not.
-    options.mechanisms.push("OAUTHBEARER");
     let tls = flags.security.apply(&mut options, flags.access.authentication, flags.access.front_secret()?)?;
     let listener = Listener::bind(&flags.listen.listener_url, flags.listen.advertised_url()).await?.with_tls(tls);
     let config = wadi_aws::load_config(&[Service::Lambda]).await?;
     let lambda = Lambda::new(&config, &flags.function);
-    lambda.ping(&config, Ping { authenticates: flags.access.authentication }).await?;
+    let ready = lambda.ping(&config, Ping { authenticates: flags.access.authentication }).await?;
+    options.mechanisms.extend(ready.accepts_tokens.then_some("OAUTHBEARER"));
     let stop = wadi_startup::stop_signal()?;
     wadi_startup::say(format_args!("forwarding to the function {}", flags.function));
     wadi_startup::announce(listener.local_addr());

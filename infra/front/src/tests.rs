@@ -1,7 +1,7 @@
 //! The real SDK against a scripted Lambda.
 
 use wadi_aws::mock::{Answer, Server};
-use wadi_envelope::{Call, CallBody, Done, INVOKE_BYTES_MAX, Part, Payload, Ping, Reply, ReplyBody};
+use wadi_envelope::{Call, CallBody, INVOKE_BYTES_MAX, Part, Payload, Ping, Ready, Reply, ReplyBody};
 use wadi_front::{Transport, TransportError};
 
 use crate::lambda::{Lambda, now_ms};
@@ -89,10 +89,10 @@ async fn a_late_or_oversized_call_is_not_sent_and_an_oversized_reply_is_not_beli
 
 #[tokio::test]
 async fn a_start_outlasts_a_throttle() {
-    let answers = [Answer::json_error(429, "TooManyRequestsException"), replying(ReplyBody::Done(Done {}))];
+    let answers = [Answer::json_error(429, "TooManyRequestsException"), replying(ReplyBody::Ready(Ready::default()))];
     let (server, lambda) = lambda(answers).await;
 
-    assert_eq!(lambda.ping(&server.config().await, Ping::default()).await, Ok(()));
+    assert_eq!(lambda.ping(&server.config().await, Ping::default()).await, Ok(Ready::default()));
 }
 
 #[tokio::test]

@@ -12,6 +12,7 @@ from .process import START_SECONDS_MAX, Log, Process, clean_environment, free_po
 
 ACCESS_KEY = "wadilocal"
 SECRET_KEY = "wadilocal-not-a-secret"
+KMS_KEY_NAME = "local-key"
 REGION = "us-east-1"
 
 
@@ -43,6 +44,7 @@ def run_stand_ins(folder: Path, log: Log, *, durable: bool = False) -> Iterator[
     env = clean_environment() | {
         "MINIO_ROOT_USER": ACCESS_KEY,
         "MINIO_ROOT_PASSWORD": SECRET_KEY,
+        "MINIO_KMS_SECRET_KEY": f"{KMS_KEY_NAME}:{'A' * 43}=",
         "MINIO_BROWSER": "off",
         "MINIO_UPDATE": "off",
         "MINIO_SCANNER_SPEED": "slowest",

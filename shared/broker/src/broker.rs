@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use wadi_envelope::{Answers, Call, CallBody, Done, Failure, Poll, Reply, ReplyBody};
+use wadi_envelope::{Answers, Call, CallBody, Done, Failure, Poll, Ready, Reply, ReplyBody};
 use wadi_store::Store;
 
 use crate::cache::Cache;
@@ -93,7 +93,7 @@ async fn serve(cx: &Context<'_>, body: Option<CallBody>) -> Result<ReplyBody> {
         Some(CallBody::Ping(ping)) if cx.settings().authentication && !ping.authenticates => Err(Error::Unavailable(
             "the function requires authentication: start the front with --authentication".to_owned(),
         )),
-        Some(CallBody::Ping(_)) => cluster::id(cx).await.map(drop).map(done),
+        Some(CallBody::Ping(_)) => cluster::id(cx).await.map(|_| ReplyBody::Ready(Ready { accepts_tokens: cx.settings().tokens.is_some() })),
         Some(CallBody::Login(login)) => Box::pin(access::log_in(cx, &login)).await.map(ReplyBody::Login),
         Some(CallBody::Request(request)) => Ok(answers(vec![api::answer(cx, &request).await?])),
         Some(CallBody::Flush(flush)) => Box::pin(api::produce::handle(cx, &flush)).await.map(ReplyBody::Flushed),

@@ -27,7 +27,7 @@ pub struct Call {
 /// Any call may be answered with a [`crate::Failure`] instead of the reply named here.
 #[derive(Clone, PartialEq, prost::Oneof)]
 pub enum CallBody {
-    /// Checks that the handlers and their storage answer. Reply: `Done`.
+    /// Checks that the handlers and their storage answer. Reply: `Ready`.
     #[prost(message, tag = "10")]
     Ping(Ping),
     /// Any request but ApiVersions, Produce and those of a [`GroupCall`]. Reply: `Answers`, of one.

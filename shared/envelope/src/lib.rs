@@ -15,7 +15,7 @@ pub use flush::{
 };
 pub use payload::{EnvelopeError, INVOKE_BYTES_MAX, Payload, RAW_BYTES_MAX};
 pub use prost::Message;
-pub use reply::{Answer, AnswerBody, Answers, Done, Failure, MemberTimer, NotYet, Reply, ReplyBody, StoredReply};
+pub use reply::{Answer, AnswerBody, Answers, Done, Failure, MemberTimer, NotYet, Ready, Reply, ReplyBody, StoredReply};
 
 /// The one broker that clients are told of, by the handlers or by a front that cannot reach them.
 pub const BROKER_ID: i32 = 1;

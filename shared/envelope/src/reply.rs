@@ -17,7 +17,7 @@ pub struct Reply {
     #[prost(message, optional, tag = "3")]
     pub quotas: Option<Quotas>,
     /// `None` when it is of a kind that this release does not know.
-    #[prost(oneof = "ReplyBody", tags = "10, 11, 12, 13, 14, 15, 16")]
+    #[prost(oneof = "ReplyBody", tags = "10, 11, 12, 13, 14, 15, 16, 17")]
     pub body: Option<ReplyBody>,
 }
 
@@ -37,6 +37,8 @@ pub enum ReplyBody {
     Chunk(Bytes),
     #[prost(message, tag = "16")]
     Login(LoginStep),
+    #[prost(message, tag = "17")]
+    Ready(Ready),
 }
 
 impl Reply {
@@ -64,6 +66,13 @@ pub struct Failure {
 
 #[derive(Clone, Copy, PartialEq, prost::Message)]
 pub struct Done {}
+
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct Ready {
+    /// Whether the handlers have a key set, so that the front may offer OAUTHBEARER.
+    #[prost(bool, tag = "1")]
+    pub accepts_tokens: bool,
+}
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Answers {
