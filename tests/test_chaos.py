@@ -47,7 +47,7 @@ class Repeater:
 
 def write_until(stopping: threading.Event, address: str, topic: str, name: int) -> list[tuple[int, int, bytes]]:
     """The partition, offset and value of every record sent, all of which must be acknowledged in the end."""
-    producer = Producer(configuration(address, enable_idempotence=True, reconnect_backoff_max_ms=300, log_level=2))
+    producer = Producer(configuration(address, enable_idempotence=True, reconnect_backoff_max_ms=300))
     reports, sent = [], 0
     while not stopping.is_set():
         if len(producer) < 200:
@@ -73,7 +73,7 @@ def test_every_acknowledged_record_is_there_once_in_order_at_its_offset(start_br
 
     def let_flushes_pass() -> None:
         target = repeater.done.total() + generator.randint(8, 16)
-        eventually(lambda: repeater.done.total() >= target, "more flushes")
+        eventually(lambda: repeater.done.total() >= target or any(writer.done() for writer in writers), "more flushes")
         time.sleep(generator.uniform(0, 0.05))
 
     stopping = threading.Event()

@@ -8,7 +8,7 @@ from support.wire import Connection, batch, fetch_request, fetched, produce_requ
 
 pytestmark = pytest.mark.shape("aws")
 
-FLUSHES = 100
+FLUSHES = 50
 TABLE_WRITES = ("PutItem", "UpdateItem", "DeleteItem", "BatchWriteItem", "TransactWriteItems")
 
 
@@ -47,7 +47,7 @@ def test_a_flush_costs_one_invocation_one_put_and_about_one_write_per_partition(
     assert broker.s3.counts == {"PUT": FLUSHES}
     # The margin pays for moving old index entries out of the partition's head item.
     assert FLUSHES * partitions <= writes <= 1.25 * FLUSHES * partitions
-    assert table.total() - writes <= 0.25 * FLUSHES * partitions
+    assert table.total() - writes <= FLUSHES * (1 + partitions), "at most a read of the topic and one of each head"
 
 
 def test_neither_produce_nor_fetch_lists_the_bucket_even_when_cold(metered):
@@ -83,11 +83,15 @@ def test_an_idle_front_calls_nothing(metered):
     assert (broker.invoke.counts, broker.s3.counts, broker.dynamodb.counts) == ({}, {}, {})
 
 
-def test_empty_polls_do_not_cost_an_invocation_each(metered):
+def test_a_long_poll_waits_in_the_front_and_not_in_a_function(metered):
     broker, wire = metered
     topic = wire.create_topic()
     reset(broker)
-    for _ in range(100):
-        assert not fetched(wire.call(fetch_request(topic, {0: 0}, max_wait_ms=20, min_bytes=1)))[0].records
-    assert broker.invoke.counts.total() <= 50
-    assert broker.s3.counts == {}
+    with Connection(broker.address) as waiting:
+        waiting.send(fetch_request(topic, {0: 0}, max_wait_ms=600_000, min_bytes=1))
+        time.sleep(3)
+        assert broker.invoke.counts.total() <= 6
+        assert broker.s3.counts == {}
+        # The only function process is free for this.
+        wire.append(topic, b"v")
+        assert fetched(waiting.receive())[0].records

@@ -135,7 +135,7 @@ def test_every_version_of_the_classic_group_protocol(wire):
 
     def join(version, member):
         protocols = [JoinGroupRequest.JoinGroupRequestProtocol(name="p", metadata=b"opaque %d" % version)]
-        timeouts = {"session_timeout_ms": 30_000, "rebalance_timeout_ms": 100}
+        timeouts = {"session_timeout_ms": 30_000, "rebalance_timeout_ms": 30_000}
         fields = {"member_id": member, "group_instance_id": None, "protocol_type": "test", "protocols": protocols}
         return call(JoinGroupRequest, version, **timeouts, **fields)
 

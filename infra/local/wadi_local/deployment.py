@@ -28,7 +28,7 @@ FIXED_SETTINGS = ("WADI_STORAGE_ENGINE", "WADI_LISTENER_URL", "WADI_FUNCTION")
 
 @cache
 def _front_settings() -> frozenset[str]:
-    usage = subprocess.check_output([install.binary("wadi-lambda-front"), "--help"], text=True)
+    usage = subprocess.check_output([install.binary("wadi-lambda-front"), "--help"], env={}, cwd="/", text=True)
     return frozenset(re.findall(r"\[env: (WADI_\w+)", usage))
 
 
