@@ -126,6 +126,7 @@ fn a_wrong_setting_stops_it_with_one_line_and_leaves_nothing_behind() {
         ("--default-partitions -1", "--default-partitions"),
         ("WADI_DEFAULT_PARTITIONS=many", "WADI_DEFAULT_PARTITIONS: invalid value 'many'"),
         ("WADI_AUTO_CREATE_TOPICS=maybe", "WADI_AUTO_CREATE_TOPICS"),
+        ("--group-consumer-heartbeat-interval-ms 45000", "less than --group-consumer-session-timeout-ms"),
         ("WADI_LOG_LEVEL=loud", "possible values"),
     ] {
         assert_refused(&directory, words, fault);

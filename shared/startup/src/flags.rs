@@ -39,6 +39,21 @@ pub struct HandlerFlags {
     #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub auto_create_topics: bool,
 
+    /// How long the first rebalance of an empty classic group waits for one more member
+    #[arg(long, env = "WADI_GROUP_INITIAL_REBALANCE_DELAY_MS", value_name = "MS", default_value_t = 500)]
+    #[arg(value_parser = value_parser!(i64).range(0..=300_000), allow_negative_numbers = true)]
+    pub group_initial_rebalance_delay_ms: i64,
+
+    /// The session time-out of consumers with group.protocol=consumer
+    #[arg(long, env = "WADI_GROUP_CONSUMER_SESSION_TIMEOUT_MS", value_name = "MS", default_value_t = 45_000)]
+    #[arg(value_parser = value_parser!(i32).range(6_000..=1_800_000), allow_negative_numbers = true)]
+    pub group_consumer_session_timeout_ms: i32,
+
+    /// How often consumers with group.protocol=consumer send a heartbeat
+    #[arg(long, env = "WADI_GROUP_CONSUMER_HEARTBEAT_INTERVAL_MS", value_name = "MS", default_value_t = 5_000)]
+    #[arg(value_parser = value_parser!(i32).range(100..), allow_negative_numbers = true)]
+    pub group_consumer_heartbeat_interval_ms: i32,
+
     /// How old a flush must be before upkeep merges it; must cover retries and clock differences
     #[arg(long, env = "WADI_UPKEEP_SETTLE_MS", value_name = "MS", default_value_t = 120_000)]
     #[arg(value_parser = value_parser!(i64).range(0..=86_400_000), allow_negative_numbers = true)]

@@ -11,6 +11,7 @@ use crate::Settings;
 use crate::cluster::BROKER_ID;
 use crate::context::Context;
 use crate::error::Result;
+use crate::groups;
 use crate::storage::{Change, ItemKey};
 
 /// Stands for the storage engine, whose address is the operator's business.
@@ -110,6 +111,22 @@ fn facts(settings: &Settings, listener: &str) -> Vec<Entry> {
         read_only("log.dirs", Kind::Text, LOG_DIR, Source::StartUp),
         read_only("default.replication.factor", int, 1, Source::Default),
         read_only("delete.topic.enable", Kind::Boolean, true, Source::Default),
+        read_only("group.initial.rebalance.delay.ms", int, settings.group_initial_rebalance_delay_ms, Source::StartUp),
+        read_only(
+            "group.consumer.session.timeout.ms",
+            int,
+            settings.group_consumer_session_timeout_ms,
+            Source::StartUp,
+        ),
+        read_only(
+            "group.consumer.heartbeat.interval.ms",
+            int,
+            settings.group_consumer_heartbeat_interval_ms,
+            Source::StartUp,
+        ),
+        read_only("group.min.session.timeout.ms", int, groups::SESSION_TIMEOUTS_MS.start(), Source::Default),
+        read_only("group.max.session.timeout.ms", int, groups::SESSION_TIMEOUTS_MS.end(), Source::Default),
+        read_only("group.max.size", int, groups::MEMBERS_MAX, Source::Default),
         // Web consoles choose their requests by this.
         read_only("inter.broker.protocol.version", Kind::Text, "3.9-IV0", Source::Default),
         read_only("log.cleaner.enable", Kind::Boolean, true, Source::Default),

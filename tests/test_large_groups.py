@@ -1,0 +1,77 @@
+"""Groups of 1,000 members and of 10,000 partitions."""
+
+import asyncio
+import resource
+
+import pytest
+from aiokafka import AIOKafkaConsumer
+from confluent_kafka import TopicPartition
+
+from support.members import Group
+from support.waiting import unique
+from support.wire import Connection
+
+pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]
+
+MEMBERS = 1_000
+SLOW_SECONDS = 600
+
+
+@pytest.fixture
+def broker(start_broker):
+    """Each member has a few sockets at either end."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    return start_broker(group_consumer_heartbeat_interval_ms=10_000, group_consumer_session_timeout_ms=120_000)
+
+
+def create_topic(broker, partitions):
+    with Connection(broker.address) as wire:
+        return wire.create_topic(partitions)
+
+
+def test_a_thousand_classic_consumers_get_a_partition_each(broker):
+    topic, group = create_topic(broker, MEMBERS), unique("g")
+    patience = {"session_timeout_ms": 120_000, "heartbeat_interval_ms": 10_000, "request_timeout_ms": 300_000}
+
+    async def run():
+        settings = {"bootstrap_servers": broker.address, "group_id": group, "enable_auto_commit": False} | patience
+        clients = [AIOKafkaConsumer(topic, fetch_max_wait_ms=20_000, **settings) for _ in range(MEMBERS)]
+        try:
+            async with asyncio.timeout(SLOW_SECONDS):
+                await asyncio.gather(*(client.start() for client in clients))
+                while any(len(client.assignment()) != 1 for client in clients):
+                    await asyncio.sleep(0.5)
+            return sorted(owned.partition for client in clients for owned in client.assignment())
+        finally:
+            await asyncio.gather(*(client.stop() for client in clients))
+
+    assert asyncio.run(run()) == list(range(MEMBERS))
+
+
+def test_a_thousand_consumers_of_the_new_protocol_get_a_partition_each(broker):
+    topic = create_topic(broker, MEMBERS)
+    with Group(broker.address, group_protocol="consumer", fetch_wait_max_ms=20_000) as group:
+        for _ in range(MEMBERS):
+            group.add(topic)
+        group.wait_for_shares(*[1] * MEMBERS, seconds=SLOW_SECONDS)
+        assert len(group.owners) == MEMBERS
+
+
+@pytest.mark.parametrize("protocol", ["classic", "consumer"])
+def test_ten_thousand_partitions_are_shared_committed_and_handed_over(broker, protocol):
+    topics = [create_topic(broker, 2_500) for _ in range(4)]
+    with Group(broker.address, group_protocol=protocol, enable_auto_commit=False) as group:
+        leaving, staying = group.add(*topics), group.add(*topics)
+        group.wait_for_shares(5_000, 5_000, seconds=SLOW_SECONDS)
+        handed = sorted(leaving.owned)
+        leaving.client.commit(offsets=[TopicPartition(*partition, 0) for partition in handed], asynchronous=False)
+
+        group.remove(leaving)
+        group.wait_for_shares(10_000, seconds=SLOW_SECONDS)
+
+        committed = staying.client.committed([TopicPartition(*partition) for partition in handed], SLOW_SECONDS)
+        assert [partition.offset for partition in committed] == [0] * 5_000
+        with Connection(broker.address) as wire:
+            wire.append(handed[-1][0], b"last", partition=handed[-1][1])
+        group.wait_until(lambda: staying.values == [b"last"], "a record from a partition that was handed over", 300)
