@@ -62,7 +62,11 @@ def test_another_protocol_type_gets_its_own_bytes_back_however_large(broker, wir
         assert other.receive().assignment == large[::-1]
 
     described = describe(wire, group)
-    assert (described.group_state, described.protocol_type, described.protocol_data) == ("Stable", "connect", "sessioned")
+    assert (described.group_state, described.protocol_type, described.protocol_data) == (
+        "Stable",
+        "connect",
+        "sessioned",
+    )
     assert {member.member_metadata for member in described.members} == {b"\xffnot a subscription", large}
 
 

@@ -13,7 +13,7 @@ use crate::offsets;
 use crate::upkeep::due::{self, JobKind};
 
 /// Kafka's `offsets.retention.check.interval.ms`.
-const CHECK_INTERVAL_MS: i64 = 10 * 60 * 1000;
+const CHECK_INTERVAL_MS_MAX: i64 = 10 * 60 * 1000;
 /// Every group is looked at this often, in case its fronts have all died.
 const DAY_MS: i64 = 24 * 60 * 60 * 1000;
 const TOMBSTONE_KEPT_MS: i64 = DAY_MS;
@@ -24,8 +24,13 @@ fn next_multiple(ms: i64, period_ms: i64) -> i64 {
     (ms / period_ms).saturating_add(1).saturating_mul(period_ms)
 }
 
+fn check_interval_ms(cx: &Context<'_>) -> i64 {
+    cx.settings().offsets_retention_ms.clamp(1, CHECK_INTERVAL_MS_MAX)
+}
+
 pub async fn schedule_check(cx: &Context<'_>, group_id: &str) -> Result<()> {
-    due::schedule(cx, JobKind::Group, group_id, next_multiple(cx.now_ms() + CHECK_INTERVAL_MS, CHECK_INTERVAL_MS)).await
+    let interval_ms = check_interval_ms(cx);
+    due::schedule(cx, JobKind::Group, group_id, next_multiple(cx.now_ms() + interval_ms, interval_ms)).await
 }
 
 pub async fn delete(cx: &Context<'_>, group_id: &str) -> Result<()> {
@@ -74,7 +79,7 @@ async fn expire(draft: &mut Draft<'_>) -> Result<Option<i64>> {
     finish_deletion(draft).await?;
     let usage = usage_of(draft).await?;
     let offsets_due_ms = offsets::expire(draft.cx, &draft.group.id, &usage).await?;
-    let (group, now_ms) = (&mut draft.group, draft.now_ms);
+    let (group, now_ms, interval_ms) = (&mut draft.group, draft.now_ms, check_interval_ms(draft.cx));
     let due_ms = match (group.kind(), offsets_due_ms, group.empty_since_ms.filter(|_| group.members.is_empty())) {
         (Kind::Absent, Some(due_ms), _) => {
             // A commit that was checked before the group ended has landed since.
@@ -85,10 +90,10 @@ async fn expire(draft: &mut Draft<'_>) -> Result<Option<i64>> {
         (Kind::Absent, None, Some(since_ms)) if since_ms + TOMBSTONE_KEPT_MS > now_ms => since_ms + TOMBSTONE_KEPT_MS,
         (Kind::Absent, None, _) => return Ok(None),
         (_, None, Some(since_ms)) => {
-            if since_ms + CHECK_INTERVAL_MS <= now_ms && group.invited.is_empty() {
+            if since_ms + interval_ms <= now_ms && group.invited.is_empty() {
                 group.restart_as(Kind::Absent, now_ms);
             }
-            next_multiple(now_ms, CHECK_INTERVAL_MS)
+            next_multiple(now_ms, interval_ms)
         }
         (_, None, None) => i64::MAX,
     };

@@ -176,8 +176,8 @@ pub fn await_generation(
     request: &Request,
     after: i32,
 ) -> Result<Option<Response>> {
-    group.identify(origin.member_id, request.group_instance_id.as_deref())?;
-    if group.epoch == after && group.kind() == Kind::Classic {
+    let member = group.member(group.identify(origin.member_id, request.group_instance_id.as_deref())?)?;
+    if group.epoch == after && member.progress() == Progress::Joined {
         return Ok(None);
     }
     join_response(group, shelf, origin, request, Role::AsElected).map(Some)
