@@ -16,10 +16,10 @@ def log_to_stderr(line: str) -> None:
     sys.stderr.write(line + "\n")
 
 
-def call(command: Sequence[str | Path], env: Mapping[str, str] | None = None) -> int:
+def call(command: Sequence[str | Path], env: Mapping[str, str] | None = None, cwd: Path | None = None) -> int:
     """Runs a command and returns its status. If we are stopped, it is interrupted and gets time to clean up."""
     try:
-        child = subprocess.Popen(command, env=env)
+        child = subprocess.Popen(command, env=env, cwd=cwd)
     except OSError as error:
         raise SetupError(f"cannot run {command[0]}: {error.strerror}") from error
     with child:

@@ -7,25 +7,34 @@ import shutil
 import subprocess
 import sys
 import tarfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from . import ROOT, SetupError
+from .command import call
 
 MINIO = "minio-server=2025.01.20.14.49.07"
 DYNAMODB_LOCAL = "amplify-dynamodb-simulator@2.9.30"
 
 
+def _cache() -> Path:
+    return (ROOT / ".cache").resolve()
+
+
+@contextmanager
+def _locked(name: str) -> Iterator[None]:
+    _cache().mkdir(exist_ok=True)
+    with (_cache() / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
 def cached(name: str, pins: str, fill: Callable[[Path], object]) -> Path:
     """The folder that `fill` made for these pins. Concurrent callers wait for one installation."""
-    cache = (ROOT / ".cache").resolve()
-    folder = cache / f"{name}-{hashlib.sha256(pins.encode()).hexdigest()[:12]}"
+    folder = _cache() / f"{name}-{hashlib.sha256(pins.encode()).hexdigest()[:12]}"
     complete = folder / ".complete"
-    if complete.exists():
-        return folder
-    cache.mkdir(exist_ok=True)
-    with (cache / f"{name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with _locked(name):
         if not complete.exists():
             print(f"installing {name} into {folder}", file=sys.stderr, flush=True)
             shutil.rmtree(folder, ignore_errors=True)
@@ -62,14 +71,10 @@ def require(program: str, cure: str) -> str:
 def system_program(program: str, package: str) -> str:
     """The path of a program from a Debian package, which is installed if we are root."""
     if not shutil.which(program) and os.geteuid() == 0 and shutil.which("apt-get"):
-
-        def install(_: Path) -> None:
+        with _locked("apt"):
             run("apt-get", "update")
             apt = ["apt-get", "-o", "DPkg::Lock::Timeout=300", "install", "-y", "--no-install-recommends"]
             run(*apt, package, env={"DEBIAN_FRONTEND": "noninteractive"})
-
-        # Only the lock is wanted: the package lands outside the cache and may be removed again.
-        shutil.rmtree(cached("apt", package, install), ignore_errors=True)
     return require(program, f"install it, for example with `sudo apt-get install {package}`")
 
 
@@ -128,16 +133,12 @@ def java_program(source: Path, jars: Sequence[Path], *jvm_options: str) -> list[
     return [*java(), *jvm_options, "-cp", f"{classes}:{class_path}", source.stem]
 
 
-def cargo(arguments: Sequence[str], env: Mapping[str, str] | None = None) -> None:
-    """Runs cargo in the workspace. Its output goes to standard error, which leaves ours for the `ready` line."""
-    command = [require("cargo", "install Rust with rustup"), *arguments]
-    if subprocess.call(command, cwd=ROOT, env={**os.environ, **(env or {})}, stdout=sys.stderr) != 0:
-        raise SetupError(f"`cargo {' '.join(arguments)}` failed")
-
-
 def build() -> None:
-    if os.environ.get("WADI_TEST_NO_BUILD") != "1":
-        cargo(["build", "--workspace", "--locked"])
+    if os.environ.get("WADI_TEST_NO_BUILD") == "1":
+        return
+    command = [require("cargo", "install Rust with rustup"), "build", "--workspace", "--locked"]
+    if call(command, cwd=ROOT) != 0:
+        raise SetupError("`cargo build --workspace` failed")
 
 
 def binary(name: str) -> Path:
