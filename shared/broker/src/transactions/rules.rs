@@ -109,7 +109,12 @@ impl Transaction {
     pub fn end(&mut self, caller: Identity, commit: bool, raises_epoch: bool, at: Moment) -> Result<()> {
         let ended_so = self.phase() == if commit { Phase::CompleteCommit } else { Phase::CompleteAbort };
         if raises_epoch && self.former == Some(caller) && self.phase() != Phase::Empty {
-            return if ended_so { Ok(()) } else { Err(invalid_state("The transaction has ended the other way.")) };
+            return match (ended_so, commit) {
+                (true, _) => Ok(()),
+                // It timed out. Kafka Streams recovers from this code, and dies of INVALID_TXN_STATE.
+                (false, true) => Err(fenced()),
+                (false, false) => Err(invalid_state("The transaction has been committed.")),
+            };
         }
         self.check(caller)?;
         if self.is_open() {

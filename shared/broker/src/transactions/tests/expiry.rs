@@ -49,7 +49,7 @@ async fn with_kip_890_a_producer_recovers_from_a_time_out_by_aborting() {
     client.produce(&node, 12, 0, 0).await.unwrap();
     cluster.advance(TIMEOUT_MS.into());
 
-    assert_eq!(client.end(&node, 5, COMMIT).await, Err(ErrorCode::INVALID_TXN_STATE));
+    assert_eq!(client.end(&node, 5, COMMIT).await, Err(ErrorCode::PRODUCER_FENCED));
     let client = client.end(&node, 5, ABORT).await.unwrap();
 
     assert_eq!(client.produce(&node, 12, 0, 0).await, Ok(2));

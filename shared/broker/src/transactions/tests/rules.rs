@@ -168,7 +168,8 @@ async fn with_kip_890_each_end_raises_the_epoch_and_a_retry_is_known_by_the_old_
             assert_eq!(client.end(&node, 5, outcome).await, Ok(client.at(1)));
         }
 
-        assert_eq!(client.end(&node, 5, !outcome).await, Err(ErrorCode::INVALID_TXN_STATE));
+        let refusal = if outcome == COMMIT { ErrorCode::INVALID_TXN_STATE } else { ErrorCode::PRODUCER_FENCED };
+        assert_eq!(client.end(&node, 5, !outcome).await, Err(refusal));
         assert_eq!(client.produce(&node, 12, 1, 0).await, Err(ErrorCode::INVALID_PRODUCER_EPOCH));
         assert_eq!(client.at(1).end(&node, 5, COMMIT).await, Err(ErrorCode::INVALID_TXN_STATE));
         assert_eq!(client.at(1).end(&node, 5, ABORT).await, Ok(client.at(2)));
