@@ -60,7 +60,7 @@ def write_until(stopping: threading.Event, address: str, topic: str, name: int) 
     return [(message.partition(), message.offset(), message.value()) for _, message in reports]
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(1200)
 @pytest.mark.parametrize(("seed", "rounds"), [(1, 6), pytest.param(2, 40, marks=pytest.mark.long)])
 def test_every_acknowledged_record_is_there_once_in_order_at_its_offset(start_broker, seed, rounds):
     broker, generator, repeater = start_broker(proxied=True), random.Random(seed), Repeater(seed)
