@@ -7,6 +7,7 @@ use super::{Entry, PageRef, Partition, Producer};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::storage::Loaded;
+use crate::upkeep::Ledger;
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Head {
@@ -42,6 +43,8 @@ pub struct Head {
     /// The topic is deleted. A sealed head stays for ever, so that no late writer can start the log afresh.
     #[prost(bool, tag = "12")]
     pub sealed: bool,
+    #[prost(message, required, tag = "15")]
+    pub ledger: Ledger,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

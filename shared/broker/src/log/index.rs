@@ -28,6 +28,9 @@ pub struct Entry {
     /// The transactions that a marker in this entry aborted.
     #[prost(message, repeated, tag = "9")]
     pub aborts: Vec<Abort>,
+    /// In the archive: a time by which those of its batches that have no timestamp had been written.
+    #[prost(int64, optional, tag = "10")]
+    pub undated_ms: Option<i64>,
 }
 
 /// Which batches of which flush an entry holds, so that a copy of the flush finds them.
@@ -81,8 +84,13 @@ pub struct Segment {
 }
 
 impl Segment {
-    pub fn blob_name(partition: Partition, id: TimedId) -> String {
-        format!("segments/{partition}/{}-{:016x}", key_number(id.time_ms), id.nonce)
+    /// What the names of all a topic's segments start with.
+    pub fn blob_prefix(topic_id: uuid::Uuid) -> String {
+        format!("segments/{topic_id}/")
+    }
+
+    pub fn blob_name(Partition { topic_id, index }: Partition, id: TimedId) -> String {
+        format!("{}{index}/{}-{:016x}", Self::blob_prefix(topic_id), key_number(id.time_ms), id.nonce)
     }
 }
 

@@ -52,6 +52,7 @@ pub async fn write_marker(cx: &Context<'_>, partition: Partition, marker: &Marke
             origin: None,
             place: Some(Place::Inline(batch.bytes().clone())),
             aborts: abort.into_iter().collect(),
+            undated_ms: None,
         });
         if matches!(loaded.commit(cx).await?, Saved::Applied(_)) {
             return Ok(());

@@ -3,11 +3,15 @@
 //! A job means "look at this thing, and do what it needs". So it may be listed twice, run twice or find nothing to do,
 //! and the way to be safe from a crash is to list it before the write that makes it necessary.
 
+use bytes::Bytes;
+
 use crate::context::Context;
 use crate::error::Result;
 use crate::storage::{ItemKey, key_number, key_text};
 
 pub const DUE_PARTITION: &str = "due";
+/// Partitions' jobs are many and may be long, so they queue apart, where no other kind waits behind them.
+pub const PARTITIONS_DUE_PARTITION: &str = "due-partitions";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
 pub enum JobKind {
@@ -25,6 +29,8 @@ pub enum JobKind {
     Transaction = 5,
     /// Forgets a front whose lease has lapsed. The subject is its id.
     Front = 6,
+    /// Erases what a rewrite of a partition's archive left behind. The detail is its journal.
+    Leftovers = 7,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -35,17 +41,23 @@ pub struct Job {
     pub kind: i32,
     #[prost(string, tag = "3")]
     pub subject: String,
+    #[prost(bytes = "bytes", tag = "4")]
+    pub detail: Bytes,
+    /// Until then another run is at work on it. This only saves effort: nothing is wrong if both do the job.
+    #[prost(int64, tag = "5")]
+    pub claimed_until_ms: i64,
 }
 
 impl Job {
     pub fn key(&self, at_ms: i64) -> ItemKey {
         let subject = if self.subject.is_empty() { String::new() } else { key_text(&self.subject) };
-        ItemKey::new(DUE_PARTITION, format!("{}/{}/{}/{subject}", key_number(at_ms), self.tenant, self.kind))
+        let list = if self.kind == i32::from(JobKind::Partition) { PARTITIONS_DUE_PARTITION } else { DUE_PARTITION };
+        ItemKey::new(list, format!("{}/{}/{}/{subject}", key_number(at_ms), self.tenant, self.kind))
     }
 }
 
-fn job(cx: &Context<'_>, kind: JobKind, subject: &str) -> Job {
-    Job { tenant: cx.tenant().to_owned(), kind: kind.into(), subject: subject.to_owned() }
+pub(super) fn job(cx: &Context<'_>, kind: JobKind, subject: &str) -> Job {
+    Job { tenant: cx.tenant().to_owned(), kind: kind.into(), subject: subject.to_owned(), ..Job::default() }
 }
 
 /// The same job at the same time is listed once.
