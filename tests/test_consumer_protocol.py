@@ -112,7 +112,8 @@ def test_java_shares_a_group_commits_and_is_replaced_when_it_leaves_or_dies(grou
         group.wait_for_shares(1)
         (partition,) = {0, 1} - {number for _, number in member.owned}
         wire.append(topic, b"stop", partition=partition)
-        assert java.wait(PATIENCE_SECONDS) == 0
+        group.wait_until(lambda: java.poll() is not None, "Java to read its partition")
+        assert java.returncode == 0
     assert wire.committed(group.id, topic, partition).committed_offset == 1
     group.wait_for_shares(2)
 
