@@ -17,7 +17,7 @@ from support.wire import Connection
 
 @pytest.fixture
 def broker(start_broker):
-    return start_broker(group_consumer_heartbeat_interval_ms=200, group_consumer_session_timeout_ms=6_000)
+    return start_broker(group_consumer_heartbeat_interval_ms=1_000, group_consumer_session_timeout_ms=6_000)
 
 
 @pytest.fixture

@@ -2,13 +2,15 @@
 
 import asyncio
 import resource
+from contextlib import ExitStack
 
 import pytest
 from aiokafka import AIOKafkaConsumer
 from confluent_kafka import TopicPartition
 
 from support.members import Group
-from support.waiting import unique
+from support.raw_member import RawMember
+from support.waiting import eventually, unique
 from support.wire import Connection
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]
@@ -22,7 +24,7 @@ def broker(start_broker):
     """Each member has a few sockets at either end."""
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    return start_broker(group_consumer_heartbeat_interval_ms=10_000, group_consumer_session_timeout_ms=120_000)
+    return start_broker(group_consumer_session_timeout_ms=120_000)
 
 
 def create_topic(broker, partitions):
@@ -49,13 +51,27 @@ def test_a_thousand_classic_consumers_get_a_partition_each(broker):
     assert asyncio.run(run()) == list(range(MEMBERS))
 
 
-def test_a_thousand_consumers_of_the_new_protocol_get_a_partition_each(broker):
-    topic = create_topic(broker, MEMBERS)
-    with Group(broker.address, group_protocol="consumer", fetch_wait_max_ms=20_000) as group:
-        for _ in range(MEMBERS):
-            group.add(topic)
-        group.wait_for_shares(*[1] * MEMBERS, seconds=SLOW_SECONDS)
-        assert len(group.owners) == MEMBERS
+def test_a_thousand_members_of_the_new_protocol_share_ten_thousand_partitions(broker):
+    """Raw members, since a thousand librdkafka consumers take more threads than a small machine can run."""
+    topic, group = create_topic(broker, 10_000), unique("g")
+    with ExitStack() as stack:
+        members = [RawMember(stack.enter_context(Connection(broker.address)), group, topic) for _ in range(MEMBERS)]
+
+        def beat_and_check():
+            for member in members:
+                member.send_heartbeat()
+            for member in members:
+                member.obey_response()
+            owned = [partition for member in members for partition in member.owned]
+            assert len(owned) == len(set(owned))
+            return all(len(member.owned) == 10_000 // len(members) for member in members)
+
+        eventually(beat_and_check, "even shares", SLOW_SECONDS)
+        before = [member.owned for member in members[:500]]
+        while len(members) > 500:
+            members.pop().send_heartbeat(leaving=True)
+        eventually(beat_and_check, "half of the members to take over", SLOW_SECONDS)
+        assert all(owned < member.owned for owned, member in zip(before, members, strict=True))
 
 
 @pytest.mark.parametrize("protocol", ["classic", "consumer"])

@@ -182,6 +182,9 @@ pub struct Course {
     /// A `Target`.
     #[prost(message, required, tag = "5")]
     pub target: Value,
+    /// It has not yet reported its latest assignment back, so every response repeats it.
+    #[prost(bool, tag = "6")]
+    pub unconfirmed: bool,
 }
 
 /// What a member has said of itself.

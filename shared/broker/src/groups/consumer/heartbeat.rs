@@ -6,20 +6,23 @@ use wadi_protocol::messages::consumer_group_heartbeat::{Assignment, Request, Res
 use super::assignors::Assignor;
 use super::partitions::{Holding, Partitions, by_topic};
 use super::reconcile::{assigned_to, reconcile, target_of};
+use super::targets::PROMPT_MEMBERS_MAX;
 use super::{migration, raise_epoch, subscriptions};
 use crate::Settings;
 use crate::error::{Error, Result};
 use crate::groups::call::{Origin, Step};
 use crate::groups::draft::{Draft, evict};
 use crate::groups::packs::{Shelf, Value};
-use crate::groups::state::{CONSUMER_PROTOCOL_TYPE, Group, Kind, Member, Profile, Progress, hash, unknown_member};
+use crate::groups::state::{
+    CONSUMER_PROTOCOL_TYPE, Course, Group, Kind, Member, Profile, Progress, hash, unknown_member,
+};
 
 const JOIN_EPOCH: i32 = 0;
 const LEAVE_EPOCH: i32 = -1;
 pub const AWAY_EPOCH: i32 = -2;
 /// From this version on, a member makes up its own id.
 const OWN_ID_VERSION: i16 = 1;
-/// A member that waits for partitions is asked back sooner, since nobody is reading them.
+/// In a small group, a member that waits for partitions is asked back sooner, since nobody is reading them.
 const WAITING_INTERVAL_MS: i32 = 1_000;
 
 fn changes_profile(request: &Request) -> bool {
@@ -30,14 +33,27 @@ fn changes_profile(request: &Request) -> bool {
         || request.rack_id.is_some()
 }
 
-/// Whether the request says no more than that the member is alive, and perhaps what it owns.
+/// Whether a member that has missed nothing says no more than that it is alive, and perhaps what it owns.
 pub fn is_plain(member: &Member, request: &Request) -> bool {
-    !changes_profile(request) && member.course.as_ref().is_some_and(|course| request.member_epoch >= course.valid_from)
+    let is_current = |course: &Course| request.member_epoch >= course.valid_from && !course.unconfirmed;
+    !changes_profile(request) && member.course.as_ref().is_some_and(is_current)
 }
 
 fn owned(request: &Request) -> Option<Partitions> {
     let topics = request.topic_partitions.as_ref()?.iter();
     Some(topics.flat_map(|topic| topic.partitions.iter().map(|number| (topic.topic_id, *number))).collect())
+}
+
+/// A report that comes with every other field may be out of date: librdkafka sends one while it looks up the topics of
+/// an assignment, and takes that assignment afterwards. It counts only if the member has nothing left to confirm.
+fn trusted_report(member: &Member, shelf: &Shelf, request: &Request) -> Result<Option<Partitions>> {
+    let Some(owned) = owned(request) else { return Ok(None) };
+    if !changes_profile(request) || request.member_epoch == JOIN_EPOCH {
+        return Ok(Some(owned));
+    }
+    let assigned = assigned_to(member, shelf)?;
+    let is_final = owned == assigned || owned == &assigned & &target_of(member, shelf)?.all();
+    Ok(is_final.then_some(owned))
 }
 
 pub async fn heartbeat(draft: &mut Draft<'_>, origin: Origin<'_>, request: &Request) -> Result<Step> {
@@ -122,7 +138,7 @@ fn find_place(group: &Group, shelf: &Shelf, origin: Origin<'_>, request: &Reques
     let missed_response = (course.previously_from..course.valid_from).contains(&request.member_epoch)
         && match owned(request) {
             Some(owned) => owned.is_subset(&assigned_to(member, shelf)?),
-            None => false,
+            None => true,
         };
     if member.progress() == Progress::Away || !(is_current || missed_response) {
         let message = format!(
@@ -202,16 +218,24 @@ pub fn conclude(
 ) -> Result<Response> {
     let key = hash(origin.member_id);
     let is_plain = is_plain(group.member(key)?, request);
-    let has_changed = reconcile(group, shelf, key, owned(request).as_ref(), origin.now_ms)?;
-    let member = group.member(key)?;
+    let report = trusted_report(group.member(key)?, shelf, request)?;
+    let has_changed = reconcile(group, shelf, key, report.as_ref(), origin.now_ms)?;
+    let is_small = group.members.len() <= PROMPT_MEMBERS_MAX;
+    let member = group.member_mut(key)?;
     let mut response = response(origin, member.epoch());
     response.heartbeat_interval_ms = settings.group_consumer_heartbeat_interval_ms;
-    if member.progress() == Progress::Waiting {
+    if member.progress() == Progress::Waiting && is_small {
         response.heartbeat_interval_ms = response.heartbeat_interval_ms.min(WAITING_INTERVAL_MS);
     }
-    // After an error a client sends every field, and needs to hear again what it may have missed.
-    if has_changed || !is_plain && request.topic_partitions.is_some() {
-        let topics = by_topic(&assigned_to(member, shelf)?).into_iter();
+    if is_plain && !has_changed {
+        return Ok(response);
+    }
+    let assigned = assigned_to(member, shelf)?;
+    let course = member.course.get_or_insert_default();
+    // librdkafka repeats a heartbeat that timed out as it was, without saying that it may have missed something.
+    course.unconfirmed = (course.unconfirmed || has_changed) && owned(request).as_ref() != Some(&assigned);
+    if course.unconfirmed || has_changed || changes_profile(request) && request.topic_partitions.is_some() {
+        let topics = by_topic(&assigned).into_iter();
         let topic_partitions = topics.map(|(topic_id, partitions)| TopicPartitions { topic_id, partitions }).collect();
         response.assignment = Some(Assignment { topic_partitions });
     }

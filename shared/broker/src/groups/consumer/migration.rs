@@ -47,7 +47,7 @@ pub async fn upgrade(draft: &mut Draft<'_>) -> Result<()> {
     for (member, (subscription, held)) in group.members.values_mut().zip(claims) {
         let held = by_id(&held, &interests);
         let (epoch, target) = (group.epoch, Value::of(&Target::new(&held, |_| None)));
-        member.course = Some(Course { epoch, valid_from: epoch, previously_from: epoch, deadline_ms: None, target });
+        member.course = Some(Course { epoch, valid_from: epoch, previously_from: epoch, target, ..Course::default() });
         (member.subscription, member.assignment) = (subscription, Value::of(&Holding::of(&held)));
         member.set_progress(Progress::Settled);
     }

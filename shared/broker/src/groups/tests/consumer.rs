@@ -72,13 +72,41 @@ async fn a_lost_response_is_made_good_but_a_wrong_epoch_is_fenced() {
     b.leave(&node, -1).await;
     send(&node, a.request()).await;
 
-    assert_eq!(a.clone().beat(&node).await, ErrorCode::FENCED_MEMBER_EPOCH, "it has not said what it owns");
-    a.sends_everything = true;
     assert_eq!((a.beat(&node).await, a.owned.len()), (ErrorCode::NONE, 4));
 
     a.epoch += 1;
     assert_eq!(a.beat(&node).await, ErrorCode::FENCED_MEMBER_EPOCH);
     assert_eq!((a.beat(&node).await, a.owned.len()), (ErrorCode::NONE, 4), "it joins again under the same id");
+}
+
+#[tokio::test]
+async fn an_assignment_is_repeated_until_it_is_confirmed() {
+    let (_cluster, node) = start(4).await;
+    let mut pair = [Consumer::new("a", &["t"]), Consumer::new("b", &["t"])];
+    settle(&node, &mut pair[..1]).await;
+    pair[1].beat(&node).await;
+
+    for consumer in &mut pair {
+        send(&node, consumer.request()).await;
+        consumer.beat(&node).await;
+        assert_eq!(consumer.owned.len(), 2);
+        assert_eq!(send(&node, consumer.request()).await.guided().assignment, None);
+    }
+}
+
+#[tokio::test]
+async fn a_member_that_has_yet_to_take_its_assignment_has_not_given_it_up() {
+    let (_cluster, node) = start(4).await;
+    let (mut a, mut b) = (Consumer::new("a", &["t"]), Consumer::new("b", &["t"]));
+    a.beat(&node).await;
+    b.beat(&node).await;
+    let still_looking_up_topics = Consumer { owned: BTreeSet::new(), sends_everything: true, ..a.clone() };
+
+    send_all(&node, vec![still_looking_up_topics.request(); 2]).await;
+    b.beat(&node).await;
+
+    assert!(b.owned.is_empty());
+    assert_eq!(settle(&node, &mut [a, b]).await, [2, 2]);
 }
 
 #[tokio::test]

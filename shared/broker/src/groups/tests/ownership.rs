@@ -33,7 +33,7 @@ async fn step(random: &mut ChaCha8Rng, node: &Node, consumer: &mut Consumer, slo
         1 => change_mind(random, consumer),
         2 | 3 => {
             send(node, consumer.request()).await;
-            consumer.sends_everything = true;
+            consumer.sends_everything |= random.random_bool(0.5);
         }
         4 => (consumer.epoch, consumer.owned, consumer.sends_everything) = (0, BTreeSet::new(), true),
         _ => {
