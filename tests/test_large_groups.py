@@ -7,6 +7,7 @@ from contextlib import ExitStack
 import pytest
 from aiokafka import AIOKafkaConsumer
 from confluent_kafka import TopicPartition
+from kafka.protocol.admin import DescribeGroupsRequest
 
 from support.members import Group
 from support.raw_member import RawMember
@@ -32,9 +33,15 @@ def create_topic(broker, partitions):
         return wire.create_topic(partitions)
 
 
-def test_a_thousand_classic_consumers_get_a_partition_each(broker):
-    topic, group = create_topic(broker, MEMBERS), unique("g")
+def test_a_thousand_classic_consumers_form_one_group(broker):
+    """The topic is small, since every client decodes all of its metadata."""
+    topic, group = create_topic(broker, 20), unique("g")
     patience = {"session_timeout_ms": 120_000, "heartbeat_interval_ms": 10_000, "request_timeout_ms": 300_000}
+
+    def is_stable():
+        with Connection(broker.address) as wire:
+            (described,) = wire.call(DescribeGroupsRequest(version=5, groups=[group])).groups
+        return (described.group_state, len(described.members)) == ("Stable", MEMBERS)
 
     async def run():
         settings = {"bootstrap_servers": broker.address, "group_id": group, "enable_auto_commit": False} | patience
@@ -42,13 +49,15 @@ def test_a_thousand_classic_consumers_get_a_partition_each(broker):
         try:
             async with asyncio.timeout(SLOW_SECONDS):
                 await asyncio.gather(*(client.start() for client in clients))
-                while any(len(client.assignment()) != 1 for client in clients):
-                    await asyncio.sleep(0.5)
-            return sorted(owned.partition for client in clients for owned in client.assignment())
+                while True:
+                    owned = sorted(each.partition for client in clients for each in client.assignment())
+                    if owned == list(range(20)) and await asyncio.to_thread(is_stable):
+                        return max(len(client.assignment()) for client in clients)
+                    await asyncio.sleep(1)
         finally:
             await asyncio.gather(*(client.stop() for client in clients))
 
-    assert asyncio.run(run()) == list(range(MEMBERS))
+    assert asyncio.run(run()) == 1
 
 
 def test_a_thousand_members_of_the_new_protocol_share_ten_thousand_partitions(broker):
