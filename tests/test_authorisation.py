@@ -117,7 +117,9 @@ def test_only_an_operator_sets_quotas_and_a_tenant_sees_only_its_own(secured):
 
     assert entry.entity[0].entity_name == user.tenant
     assert [(value.key, value.value) for value in entry.values] == [("partitions", 7)]
-    takeover = UserScramCredentialUpsertion(operator.name, ScramCredentialInfo(ScramMechanism.SCRAM_SHA_256, 4096), b"x")
+    takeover = UserScramCredentialUpsertion(
+        operator.name, ScramCredentialInfo(ScramMechanism.SCRAM_SHA_256, 4096), b"x"
+    )
     client = admin_client(secured, default_admin)
     with pytest.raises(KafkaException, match="Only an operator"):
         wait_for(client.alter_user_scram_credentials([takeover]))

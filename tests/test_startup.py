@@ -1,7 +1,6 @@
 """Flags, variables and `.env`, and the one sentence with which a wrong setting stops start-up."""
 
 import socket
-from contextlib import ExitStack
 
 import pytest
 
@@ -9,9 +8,7 @@ from support import codes
 from support.starting import ANY_PORT, assert_stops
 from support.waiting import eventually, unique
 from support.wire import Connection
-from wadi_local import install
-from wadi_local.process import Process, clean_environment, free_port
-
+from wadi_local.process import Process, free_port
 
 
 def connect(process: Process) -> Connection:

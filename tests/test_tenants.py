@@ -67,7 +67,9 @@ def test_deleting_a_tenant_erases_its_bytes_and_frees_its_name(start_broker):
     wadi(broker, "tenant", "delete", doomed.tenant)
 
     assert not logs_in(broker, doomed)
-    assert [it["name"] for it in json.loads(wadi(broker, "tenant", "list", "--json"))] == sorted(["default", kept.tenant])
+    assert [it["name"] for it in json.loads(wadi(broker, "tenant", "list", "--json"))] == sorted(
+        ["default", kept.tenant]
+    )
     wadi(broker, "tenant", "create", doomed.tenant)
     again = describe(broker, doomed.tenant)
     assert (again["topics"], again["users"]) == (0, 0) and again["cluster_id"] != before["cluster_id"]
@@ -141,7 +143,9 @@ def test_the_partition_and_byte_quotas_refuse_by_name(secured):
 @pytest.mark.shape("aws")
 def test_a_tenants_objects_are_encrypted_with_its_kms_key(secured):
     tenant = unique()
-    assert "cannot write with the KMS key" in try_wadi(secured, "tenant", "create", tenant, "--kms-key=none-such").stderr
+    assert (
+        "cannot write with the KMS key" in try_wadi(secured, "tenant", "create", tenant, "--kms-key=none-such").stderr
+    )
     wadi(secured, "tenant", "create", tenant, "--kms-key", KMS_KEY_NAME)
 
     for user, expected in [(new_user(secured, tenant), True), (new_user(secured), False)]:

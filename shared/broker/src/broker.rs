@@ -93,7 +93,9 @@ async fn serve(cx: &Context<'_>, body: Option<CallBody>) -> Result<ReplyBody> {
         Some(CallBody::Ping(ping)) if cx.settings().authentication && !ping.authenticates => Err(Error::Unavailable(
             "the function requires authentication: start the front with --authentication".to_owned(),
         )),
-        Some(CallBody::Ping(_)) => cluster::id(cx).await.map(|_| ReplyBody::Ready(Ready { accepts_tokens: cx.settings().tokens.is_some() })),
+        Some(CallBody::Ping(_)) => {
+            cluster::id(cx).await.map(|_| ReplyBody::Ready(Ready { accepts_tokens: cx.settings().tokens.is_some() }))
+        }
         Some(CallBody::Login(login)) => Box::pin(access::log_in(cx, &login)).await.map(ReplyBody::Login),
         Some(CallBody::Request(request)) => Ok(answers(vec![api::answer(cx, &request).await?])),
         Some(CallBody::Flush(flush)) => Box::pin(api::produce::handle(cx, &flush)).await.map(ReplyBody::Flushed),

@@ -7,7 +7,7 @@ use super::{Tenant, tenants};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::storage::{Change, ItemKey, concurrently};
-use crate::upkeep::due::{self, DUE_PARTITION, Job, JobKind};
+use crate::upkeep::due::{self, DUE_PARTITION, Job, JobKind, PARTITIONS_DUE_PARTITION};
 
 /// By then no process still believes in the tenant, and every call that did has passed its deadline.
 const LAST_WRITE_MS: i64 = 5 * 60_000;
@@ -19,8 +19,8 @@ pub enum Progress {
     #[default]
     Blobs,
     Items(Option<Key>),
-    /// The due list has the names of the tenant's groups and transactions.
-    Jobs(Option<String>),
+    /// The due lists have the names of the tenant's groups and transactions. An empty sort key is a list's start.
+    Jobs(ItemKey),
 }
 
 impl Progress {
@@ -29,8 +29,7 @@ impl Progress {
             Self::Blobs => String::new(),
             Self::Items(None) => "items".to_owned(),
             Self::Items(Some(key)) => format!("items|{}|{}", key.partition, key.sort),
-            Self::Jobs(None) => "jobs".to_owned(),
-            Self::Jobs(Some(sort)) => format!("jobs|{sort}"),
+            Self::Jobs(key) => format!("jobs|{}|{}", key.partition, key.sort),
         }
     }
 
@@ -38,8 +37,7 @@ impl Progress {
         match subject.split('|').collect::<Vec<_>>()[..] {
             ["items"] => Self::Items(None),
             ["items", partition, sort] => Self::Items(Some(Key::new(partition, sort))),
-            ["jobs"] => Self::Jobs(None),
-            ["jobs", sort] => Self::Jobs(Some(sort.to_owned())),
+            ["jobs", list, sort] => Self::Jobs(ItemKey::new(list, sort)),
             _ => Self::Blobs,
         }
     }
@@ -70,21 +68,23 @@ pub async fn step(cx: &Context<'_>, from: Progress) -> Result<Option<Progress>> 
         }
         Progress::Items(after) => {
             let next = cx.storage().erase_items(after.as_ref()).await?;
-            Some(next.map_or(Progress::Jobs(None), |next| Progress::Items(Some(next))))
+            Some(next.map_or(Progress::Jobs(ItemKey::new(DUE_PARTITION, "")), |next| Progress::Items(Some(next))))
         }
-        Progress::Jobs(after) => erase_jobs(cx, after.as_deref()).await?.map(|next| Progress::Jobs(Some(next))),
+        Progress::Jobs(after) => erase_jobs(cx, &after).await?.map(Progress::Jobs),
     })
 }
 
-async fn erase_jobs(cx: &Context<'_>, after: Option<&str>) -> Result<Option<String>> {
-    let page = cx.global_lists().scan::<Job>(DUE_PARTITION, after, None, PAGE_ITEMS).await?;
+async fn erase_jobs(cx: &Context<'_>, after: &ItemKey) -> Result<Option<ItemKey>> {
+    let list = &after.partition;
+    let page = cx.global_lists().scan::<Job>(list, Some(&after.sort), None, PAGE_ITEMS).await?;
     let is_moot = |job: &Job| job.tenant == cx.tenant().scope && job.kind != i32::from(JobKind::EraseTenant);
     let moot = page.iter().filter(|(_, job)| is_moot(&job.value));
-    let moot: Vec<_> = moot.map(|(sort, job)| (ItemKey::new(DUE_PARTITION, sort), job.version)).collect();
+    let moot: Vec<_> = moot.map(|(sort, job)| (ItemKey::new(list, sort), job.version)).collect();
     for removed in concurrently(moot.iter().map(|(key, read)| cx.global_lists().remove(key, *read)).collect()).await {
         removed?;
     }
-    Ok(page.get(PAGE_ITEMS - 1).map(|(sort, _)| sort.clone()))
+    let next_list = (list == DUE_PARTITION).then(|| ItemKey::new(PARTITIONS_DUE_PARTITION, ""));
+    Ok(page.get(PAGE_ITEMS - 1).map(|(sort, _)| ItemKey::new(list, sort)).or(next_list))
 }
 
 pub async fn upkeep(outside: &Context<'_>, job: &Job) -> Result<()> {
@@ -169,10 +169,14 @@ mod tests {
 
     #[test]
     fn progress_survives_the_due_list() {
-        let (key, sort) = (Some(Key::new("a/b", "c/d")), Some("e/f".to_owned()));
-        for progress in
-            [Progress::Blobs, Progress::Items(None), Progress::Items(key), Progress::Jobs(None), Progress::Jobs(sort)]
-        {
+        let (key, sort) = (Some(Key::new("a/b", "c/d")), ItemKey::new("due", "e/f"));
+        for progress in [
+            Progress::Blobs,
+            Progress::Items(None),
+            Progress::Items(key),
+            Progress::Jobs(ItemKey::new("due", "")),
+            Progress::Jobs(sort),
+        ] {
             assert_eq!(Progress::of_subject(&progress.to_subject()), progress);
         }
     }

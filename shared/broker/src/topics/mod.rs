@@ -26,8 +26,6 @@ use crate::context::Context;
 use crate::error::Result;
 use crate::storage::{ItemKey, concurrently};
 
-const SCAN_PAGE_ITEMS: usize = 1000;
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct Topic {
     pub name: String,
@@ -94,19 +92,10 @@ pub async fn find_named<'a>(
 
 /// Every topic, in order of name.
 pub async fn list(cx: &Context<'_>) -> Result<Vec<Topic>> {
-    let mut topics = Vec::new();
-    let mut after = None;
-    loop {
-        let page = cx.storage().scan::<NameItem>(NAMES_PARTITION, after.as_deref(), None, SCAN_PAGE_ITEMS).await?;
-        after = page.get(SCAN_PAGE_ITEMS - 1).map(|(sort, _)| sort.clone());
-        for (_, item) in page.into_iter().filter(|(_, item)| !item.value.deleting) {
-            topics.push(item.value.into_topic()?);
-        }
-        if after.is_none() {
-            topics.sort_by(|left, right| left.name.cmp(&right.name));
-            return Ok(topics);
-        }
-    }
+    let items = cx.storage().scan_all::<NameItem>(NAMES_PARTITION).await?.into_iter().map(|(_, item)| item.value);
+    let mut topics = items.filter(|item| !item.deleting).map(NameItem::into_topic).collect::<Result<Vec<_>>>()?;
+    topics.sort_by(|left, right| left.name.cmp(&right.name));
+    Ok(topics)
 }
 
 pub async fn names_of_ids(cx: &Context<'_>, wanted: &[TopicRef<'_>]) -> Result<BTreeMap<Uuid, String>> {
