@@ -11,6 +11,8 @@ pytest.register_assert_rewrite("support")
 from support.brokers import SHAPES, AwsBroker, Broker, EmbeddedBroker, LocalUp  # noqa: E402
 from support.tenants import Issuer  # noqa: E402
 from support.wire import Connection  # noqa: E402
+from wadi_local import install  # noqa: E402
+from wadi_local.process import Process, clean_environment  # noqa: E402
 from wadi_local.stand_ins import StandIns, run_stand_ins  # noqa: E402
 
 LOG_LINES_SHOWN = 150

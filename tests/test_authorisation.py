@@ -46,9 +46,9 @@ def test_a_user_may_do_only_what_acls_allow(secured):
     admin = admin_client(secured, owner)
     for topic in ("app.events", "payroll"):
         produce(secured.address, topic, [b"first"], **owner.librdkafka())
-    with consumer(secured.address, "app.events", **user.librdkafka()) as client:
-        with pytest.raises(KafkaException, match="AUTHORIZATION_FAILED"):
-            take(client, 1)
+    refused = pytest.raises(KafkaException, match="AUTHORIZATION_FAILED")
+    with consumer(secured.address, "app.events", **user.librdkafka()) as client, refused:
+        take(client, 1)
 
     acls = [
         allowance(user, AclOperation.READ, ResourceType.TOPIC, "app."),
