@@ -117,8 +117,8 @@ def test_the_storage_class_switches_on_a_live_topic(start_broker):
         assert len(objects(broker)) - before == (storage_class == "object")
     assert values(broker, topic) == sent
 
+    # The sweep that is listed already is an hour or two away. An upload lists an earlier one.
     broker.restart(**QUICK)
-    configure(broker, topic, {"wadi.storage.class": "inline"})
     sent.append(b"last")
     send(broker, topic, sent[-1:])
 
