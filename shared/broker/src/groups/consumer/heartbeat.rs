@@ -1,11 +1,15 @@
 //! ConsumerGroupHeartbeat 0-1.
 
+use std::collections::BTreeSet;
+
+use uuid::Uuid;
 use wadi_protocol::ErrorCode;
 use wadi_protocol::messages::consumer_group_heartbeat::{Assignment, Request, Response, TopicPartitions};
 
 use super::assignors::Assignor;
 use super::partitions::{Holding, Partitions, by_topic};
 use super::reconcile::{assigned_to, reconcile, target_of};
+use super::subscriptions::Interests;
 use super::targets::PROMPT_MEMBERS_MAX;
 use super::{migration, raise_epoch, subscriptions};
 use crate::Settings;
@@ -209,6 +213,23 @@ fn response(origin: Origin<'_>, member_epoch: i32) -> Response {
     Response { member_id, member_epoch, error_message: None, assignment: None, ..Response::default() }
 }
 
+/// Kafka matches expressions in the background. So a member that joins with names and an expression gets the named
+/// topics first and the matches on its next heartbeat, and clients can tell.
+pub fn joins_with_names_and_regex(request: &Request) -> bool {
+    request.member_epoch == JOIN_EPOCH
+        && request.subscribed_topic_names.as_ref().is_some_and(|names| !names.is_empty())
+        && request.subscribed_topic_regex.as_ref().is_some_and(|regex| !regex.is_empty())
+}
+
+fn first_topics(group: &Group, shelf: &Shelf, request: &Request) -> Result<Option<BTreeSet<Uuid>>> {
+    if !joins_with_names_and_regex(request) {
+        return Ok(None);
+    }
+    let interests: Interests = shelf.read(&group.interests)?;
+    let named = request.subscribed_topic_names.iter().flatten().filter_map(|name| interests.position(name));
+    Ok(Some(named.map(|position| interests.topics[position].id()).collect()))
+}
+
 pub fn conclude(
     group: &mut Group,
     shelf: &Shelf,
@@ -219,7 +240,8 @@ pub fn conclude(
     let key = hash(origin.member_id);
     let is_plain = is_plain(group.member(key)?, request);
     let report = trusted_report(group.member(key)?, shelf, request)?;
-    let has_changed = reconcile(group, shelf, key, report.as_ref(), origin.now_ms)?;
+    let first_topics = first_topics(group, shelf, request)?;
+    let has_changed = reconcile(group, shelf, key, report.as_ref(), first_topics.as_ref(), origin.now_ms)?;
     let is_small = group.members.len() <= PROMPT_MEMBERS_MAX;
     let member = group.member_mut(key)?;
     let mut response = response(origin, member.epoch());

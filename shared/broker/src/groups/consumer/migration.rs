@@ -122,7 +122,7 @@ pub fn conclude_join(
     let owned = classic_subscription(&classic::profile(origin, request))?.owned_partitions;
     // A topic that nobody wants any more has no id here, and no next owner to protect either.
     let owned = by_id(&owned, &shelf.read(&group.interests)?);
-    reconcile(group, shelf, key, Some(&owned), origin.now_ms)?;
+    reconcile(group, shelf, key, Some(&owned), None, origin.now_ms)?;
     let member = group.member_mut(key)?;
     expect_step(member, origin.now_ms);
     Ok(join_group::Response {

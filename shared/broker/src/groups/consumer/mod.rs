@@ -57,7 +57,9 @@ pub fn needs_to_conclude(group: &Group, member: &Member, request: &Request) -> V
     let is_settled = has_reached_target(group, member);
     match request {
         Request::ConsumerGroupHeartbeat(request) if is_settled && heartbeat::is_plain(member, request) => Vec::new(),
-        Request::ConsumerGroupHeartbeat(_) => member.values().cloned().collect(),
+        Request::ConsumerGroupHeartbeat(request) if !heartbeat::joins_with_names_and_regex(request) => {
+            member.values().cloned().collect()
+        }
         Request::Heartbeat(_) if is_settled => Vec::new(),
         _ => member.values().chain([&group.interests]).cloned().collect(),
     }

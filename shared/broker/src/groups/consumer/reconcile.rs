@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use uuid::Uuid;
+
 use super::has_reached_target;
-use super::partitions::{Holding, Partitions, Target, from_runs, to_runs};
+use super::partitions::{Holding, Partition, Partitions, Target, from_runs, to_runs};
 use crate::error::Result;
 use crate::groups::packs::Shelf;
 use crate::groups::state::{Group, Member, Progress};
@@ -29,8 +31,16 @@ pub fn free_part(group: &Group, target: &Target) -> Partitions {
     from_runs(free.flat_map(|share| &share.runs))
 }
 
-/// `owned` is what the member says that it has, if it says. True if its assignment has changed.
-pub fn reconcile(group: &mut Group, shelf: &Shelf, key: u64, owned: Option<&Partitions>, now_ms: i64) -> Result<bool> {
+/// `owned` is what the member says that it has, if it says. It gains nothing in this step outside `only_topics`, if
+/// given. True if its assignment has changed.
+pub fn reconcile(
+    group: &mut Group,
+    shelf: &Shelf,
+    key: u64,
+    owned: Option<&Partitions>,
+    only_topics: Option<&BTreeSet<Uuid>>,
+    now_ms: i64,
+) -> Result<bool> {
     let member = group.member(key)?;
     if has_reached_target(group, member) || member.progress() == Progress::Away {
         return Ok(false);
@@ -46,7 +56,8 @@ pub fn reconcile(group: &mut Group, shelf: &Shelf, key: u64, owned: Option<&Part
     let (mut assigned, revoking): (Partitions, Partitions) = before.iter().partition(|held| wanted.contains(held));
     let must_revoke = may_own(&revoking);
     if !must_revoke {
-        assigned.extend(free_part(group, &target));
+        let is_due = |(topic_id, _): &Partition| only_topics.is_none_or(|topics| topics.contains(topic_id));
+        assigned.extend(free_part(group, &target).into_iter().filter(is_due));
     }
     if !assigned.is_subset(&before) {
         group.raise_fence(now_ms);

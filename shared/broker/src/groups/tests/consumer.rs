@@ -169,6 +169,17 @@ async fn topics_that_are_created_grown_or_deleted_are_noticed() {
 }
 
 #[tokio::test]
+async fn named_topics_come_one_heartbeat_before_the_matches_of_an_expression() {
+    let (_cluster, node) = start(1).await;
+    create(&node, "logs.a", 2, &[]).await;
+    let mut member = Consumer::new("both", &["t"]);
+    member.full.subscribed_topic_regex = Some(r"logs\..*".to_owned());
+
+    assert_eq!((member.beat(&node).await, member.owned.len()), (ErrorCode::NONE, 1));
+    assert_eq!((member.beat(&node).await, member.owned.len()), (ErrorCode::NONE, 3));
+}
+
+#[tokio::test]
 async fn the_assignor_is_the_one_that_most_members_ask_for() {
     let (_cluster, node) = start(3).await;
     create(&node, "u", 3, &[]).await;
