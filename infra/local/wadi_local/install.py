@@ -101,13 +101,19 @@ def npm_package(name: str, pin: str) -> Path:
     return cached(name, pin, install) / "package"
 
 
-def minio() -> Path:
+def conda_environment(name: str, *packages: str) -> Path:
+    """The prefix that holds these packages of conda-forge."""
+
     def install(folder: Path) -> None:
         conda = shutil.which("mamba") or shutil.which("conda")
-        conda = shutil.which("micromamba") or conda or require("micromamba", "install it, mamba or conda, to get MinIO")
-        run(conda, "create", "-y", "-p", folder / "env", "--override-channels", "-c", "conda-forge", MINIO)
+        conda = shutil.which("micromamba") or conda or require("micromamba", f"install it, mamba or conda, for {name}")
+        run(conda, "create", "-y", "-p", folder / "env", "--override-channels", "-c", "conda-forge", *packages)
 
-    return cached("minio", MINIO, install) / "env/bin/minio"
+    return cached(name, " ".join(packages), install) / "env"
+
+
+def minio() -> Path:
+    return conda_environment("minio", MINIO) / "bin/minio"
 
 
 def dynamodb_local() -> Path:

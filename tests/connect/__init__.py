@@ -1,0 +1,1 @@
+"""Kafka Connect in distributed mode, run against Wadi."""
