@@ -44,9 +44,5 @@ SKIPPED = [
 FAILING = [
     Gap("0045", "do_test_non_exist_and_partchange", EAGER, CONSUMER),
     Gap("0045", "do_test_topic_remove", EAGER, CONSUMER),
-    Gap("0081", "do_test_CreateAcls", "Wadi has no ACLs."),
-    Gap("0081", "do_test_DeleteAcls", "Wadi has no ACLs."),
-    Gap("0081", "do_test_DescribeAcls", "Wadi has no ACLs."),
-    Gap("0081", "do_test_UserScramCredentials", "Wadi has no SCRAM credentials."),
 ]
 """These are run too, so that an entry goes when it is no longer true."""
