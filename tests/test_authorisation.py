@@ -95,6 +95,17 @@ def test_kafkas_api_and_the_command_line_manage_the_same_users(secured):
         assert authenticate(wire, user.plain).error_code != 0
 
 
+def test_a_password_that_is_replaced_for_one_mechanism_works_for_neither(secured):
+    owner = new_user(secured)
+    user = new_user(secured, owner.tenant)
+    admin, scram = admin_client(secured, owner), ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096)
+
+    wait_for(admin.alter_user_scram_credentials([UserScramCredentialUpsertion(user.name, scram, b"new")]))
+
+    (left,) = admin.describe_user_scram_credentials().result()[user.name].scram_credential_infos
+    assert (left.mechanism, left.iterations) == (ScramMechanism.SCRAM_SHA_512, 4096)
+
+
 def set_partition_quota(wire: Connection, tenant: str, value: float) -> int:
     entry = AlterClientQuotasRequest.EntryData
     entity = [entry.EntityData(entity_type="tenant", entity_name=tenant)]

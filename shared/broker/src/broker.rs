@@ -47,7 +47,8 @@ impl Broker {
             _ => access::enter(&self.process, &call, &mut reply).await.map(|admitted| cx = admitted),
         };
         cx.front_id = call.front_id;
-        if call.reply_bytes_max > 0 {
+        // A call that is nobody's has a short reply, and may store nothing.
+        if call.reply_bytes_max > 0 && !cx.principals.is_empty() {
             cx.reply_bytes_max = usize::try_from(call.reply_bytes_max).unwrap_or(usize::MAX);
         }
         let body = match admitted {

@@ -13,6 +13,7 @@ use crate::upkeep::due;
 
 /// Enough for the largest frame that a front accepts.
 const PARTS_MAX: u32 = 32;
+const FRONT_AHEAD_MS_MAX: i64 = 3_600_000;
 /// Holds every blob that is named by a time and may end up with nothing pointing at it.
 pub const UPLOADS_PREFIX: &str = "uploads/";
 
@@ -31,6 +32,10 @@ fn part_name(id: TimedId, index: u32) -> String {
 }
 
 pub async fn store_part(cx: &Context<'_>, part: Part) -> Result<()> {
+    // Upkeep collects by age, so it would leave this one until then.
+    if part.id.time_ms > cx.now_ms() + FRONT_AHEAD_MS_MAX {
+        return Err(Error::Unavailable("a part is dated in the future: correct the front's clock".to_owned()));
+    }
     upload(cx, &part_name(part.id, part.index), part.bytes).await
 }
 

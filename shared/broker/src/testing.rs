@@ -105,6 +105,12 @@ impl Node {
         self.broker.handle(self.envelope(body)).await
     }
 
+    /// Reads the tenant's status now, and clears the tap, so that a test sees only its handler's operations.
+    pub async fn warm_up(&self) {
+        self.call(CallBody::Poll(Default::default())).await;
+        self.tap.take_operations();
+    }
+
     pub async fn answer(&self, request: KafkaRequest) -> Answer {
         match self.call(CallBody::Request(request)).await.body {
             Some(ReplyBody::Answers(mut answers)) => answers.answers.remove(0),

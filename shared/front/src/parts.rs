@@ -39,6 +39,7 @@ impl<T: Transport> Transport for InParts<T> {
                 TransportError::Unknown(format!("a reply of {} bytes could not be read: {cause}", stored.size))
             })?;
             reply.body = whole.body;
+            reply.changed.extend(whole.changed);
         }
         Ok(reply)
     }

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use prost::Message;
 use wadi_protocol::ErrorCode;
 
 use super::Principal;
-use super::audit::audit;
+use super::audit::{audit, shortened};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::storage::{Change, ItemKey};
@@ -16,6 +17,8 @@ use crate::storage::{Change, ItemKey};
 const ACLS_BYTES_MAX: usize = 320 * 1024;
 /// How long the paths that carry records and heartbeats may go on using a permission that has been taken away.
 pub const ACLS_AGE_MS_MAX: i64 = 5_000;
+/// A request may name 250,000 things, and must not leave as many events.
+const AUDITED_DENIALS_MAX: usize = 10;
 
 pub const CLUSTER_NAME: &str = "kafka-cluster";
 const WILDCARD: &str = "*";
@@ -205,6 +208,7 @@ pub struct Permits<'a> {
     tenant: &'a str,
     host: &'a str,
     patterns: BTreeMap<i32, Patterns>,
+    denials: AtomicUsize,
 }
 
 impl<'a> Permits<'a> {
@@ -229,7 +233,7 @@ impl<'a> Permits<'a> {
             let bits = if acl.operation == ALL_OPERATIONS { i32::MAX } else { 1 << acl.operation };
             *(if acl.permission_type == ALLOW { &mut verdicts.allowed } else { &mut verdicts.denied }) |= bits;
         }
-        Self { principal, tenant: cx.tenant().name(), host, patterns }
+        Self { principal, tenant: cx.tenant().name(), host, patterns, denials: AtomicUsize::new(0) }
     }
 
     /// A bit for each operation that is permitted, as in Kafka's `authorized_operations`.
@@ -281,7 +285,9 @@ impl<'a> Permits<'a> {
     /// Leaves an audit event, and gives the client's error.
     pub fn deny(&self, operation: Operation, resource: Resource, name: &str) -> Error {
         let (tenant, user, host) = (self.tenant, &self.principal.name, self.host);
-        audit!("denied", ?tenant, ?user, ?host, ?operation, ?resource, name = ?super::audit::shortened(name));
+        if self.denials.fetch_add(1, Ordering::Relaxed) < AUDITED_DENIALS_MAX {
+            audit!("denied", ?tenant, ?user, ?host, ?operation, ?resource, name = ?shortened(name));
+        }
         Error::kafka(resource.refusal(), format!("No ACL allows this user the operation {operation:?} here."))
     }
 }

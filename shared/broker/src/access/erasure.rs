@@ -117,7 +117,7 @@ mod tests {
         let node = cluster.user(name, "ann", true).await;
         let scope = tenants::named(&node.context(), name, 0).await.unwrap().unwrap();
         let outside = node.context();
-        let config = topics::TopicConfig::check(Default::default()).unwrap();
+        let config = topics::TopicConfig::check([("retention.ms".into(), "-1".into())].into()).unwrap();
         topics::create(&outside.switch_to(scope.clone()), "events", 1, &config).await.unwrap();
         for _ in 0..20 {
             node.produce("events", batch(&[name])).await.unwrap();

@@ -87,6 +87,21 @@ async fn a_call_needs_a_grant_and_any_altered_byte_voids_it() {
 }
 
 #[tokio::test]
+async fn a_stranger_gets_nothing_stored_and_no_large_state_held() {
+    let cluster = Cluster::with_authentication();
+    let node = cluster.node().await;
+    let long = say(&node, "SCRAM-SHA-256", format!("n,,n=ann,r={}", "x".repeat(60_000)), Bytes::new()).await;
+    node.tap.take_operations();
+
+    let mut login = node.envelope(CallBody::Login(Login::default()));
+    login.reply_bytes_max = 1;
+    node.broker.handle(login).await;
+
+    assert!(long.refusal.is_some() && long.state.is_empty());
+    assert!(node.tap.operations().iter().all(|operation| !operation.kind.is_write()));
+}
+
+#[tokio::test]
 async fn a_second_tenants_grant_does_not_hold_in_the_same_call() {
     let cluster = Cluster::with_authentication();
     let mut node = cluster.user("acme", "ann", false).await;

@@ -88,6 +88,9 @@ pub struct Verifier {
     /// The end of the overlap, for a password that has been replaced.
     #[prost(int64, optional, tag = "7")]
     pub expires_ms: Option<i64>,
+    /// Made together with one for the other hash, from one password. Whoever replaces either means to replace both.
+    #[prost(bool, tag = "8")]
+    pub is_paired: bool,
 }
 
 impl std::fmt::Debug for Verifier {
@@ -100,7 +103,7 @@ impl Verifier {
     pub fn new(id: u64, hash: Hash, salt: Vec<u8>, iterations: u32, salted_password: &[u8]) -> Self {
         let stored_key = hash.digest(&hash.hmac(salted_password, b"Client Key"));
         let server_key = hash.hmac(salted_password, b"Server Key");
-        Self { id, hash: hash.into(), salt, iterations, stored_key, server_key, expires_ms: None }
+        Self { id, hash: hash.into(), salt, iterations, stored_key, server_key, expires_ms: None, is_paired: false }
     }
 
     pub fn accepts_salted_password(&self, salted_password: &[u8]) -> bool {
@@ -140,7 +143,8 @@ impl User {
             let (salt, rounds) =
                 old.map_or_else(|| (cx.random_bytes(SALT_BYTES), ITERATIONS), |old| (old.salt.clone(), old.iterations));
             let salted_password = hash.salt_password(password, &salt, rounds);
-            self.verifiers.insert(0, Verifier::new(cx.random(), hash, salt, rounds, &salted_password));
+            let verifier = Verifier::new(cx.random(), hash, salt, rounds, &salted_password);
+            self.verifiers.insert(0, Verifier { is_paired: true, ..verifier });
         }
     }
 }

@@ -53,7 +53,8 @@ async fn alter(cx: &Context<'_>, alteration: &Alteration<'_>, by_operator: bool)
                 "Only an operator may alter an operator.",
             ));
         }
-        let removed = user.verifiers.extract_if(.., |old| old.hash() == hash).count();
+        let removed =
+            user.verifiers.extract_if(.., |old| old.hash() == hash || (verifier.is_some() && old.is_paired)).count();
         match &verifier {
             Some(verifier) => user.verifiers.insert(0, verifier.clone()),
             None if removed == 0 => {

@@ -61,6 +61,9 @@ pub async fn handle(cx: &Context<'_>, flush: &Flush) -> Result<Flushed> {
 
     let outcome = |(slot, (share, appended)): (u32, (&FlushPartition, _))| {
         let mut outcome = partition_outcome(share, appended);
+        if (0..share.batches.len()).all(|position| denied.contains_key(&(slot, position))) {
+            outcome.log_start_offset = -1;
+        }
         for (position, batch) in outcome.batches.iter_mut().enumerate() {
             // A denial comes before any other error, which could tell that the topic exists.
             if let Some(denial) = denied.get(&(slot, position)).filter(|_| batch.error_code != 0) {

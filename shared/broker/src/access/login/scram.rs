@@ -13,6 +13,8 @@ use crate::error::Result;
 
 /// Also how long someone who recorded an exchange, and can call the function, could replay its second step.
 const EXCHANGE_MS_MAX: i64 = 30_000;
+/// The state repeats the client's nonce, and a front holds it for a stranger.
+const MESSAGE_BYTES_MAX: usize = 2048;
 const NONCE_BYTES: usize = 24;
 const MALFORMED: Verdict = Verdict::Refused("the message is malformed");
 
@@ -34,6 +36,9 @@ struct State {
 }
 
 pub async fn step(cx: &Context<'_>, hash: Hash, message: &str, state: &[u8], claimed: &mut Claimed) -> Result<Verdict> {
+    if message.len() > MESSAGE_BYTES_MAX {
+        return Ok(MALFORMED);
+    }
     let signer = Signer::load(cx).await?;
     if state.is_empty() {
         return first(cx, &signer, hash, message, claimed).await;

@@ -13,7 +13,7 @@ mod writes;
 use std::collections::BTreeMap;
 
 use uuid::Uuid;
-use wadi_protocol::{ApiKey, Request};
+use wadi_protocol::{ApiKey, ErrorCode, Request};
 
 pub use membership::serve_group;
 pub use writes::check_writes;
@@ -21,7 +21,7 @@ pub use writes::check_writes;
 use super::{Caller, Outcome, dispatch};
 use crate::access::acls::{ACLS_AGE_MS_MAX, Operation, Permits, Resource};
 use crate::context::Context;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::topics::{self, TopicRef};
 
 /// The names of the topics that a request gives by id. An id's name never changes.
@@ -44,7 +44,17 @@ pub async fn serve(cx: &Context<'_>, caller: Caller<'_>, request: &Request) -> R
         }
         let mut allowed = request.clone();
         let refusals = requests::screen(&permits, &names, caller.version, &mut allowed)?;
-        let mut outcome = dispatch(cx, caller, &allowed, &permits).await?;
+        let refuse =
+            |code, message: Option<&str>| Outcome::respond(allowed.error_response(caller.version, code, message));
+        // A transaction takes all of a request's partitions, or none.
+        let mut outcome = if allowed.api_key() == ApiKey::AddPartitionsToTxn && !refusals.is_empty() {
+            refuse(ErrorCode::OPERATION_NOT_ATTEMPTED, None)
+        } else {
+            match dispatch(cx, caller, &allowed, &permits).await {
+                Err(Error::Kafka(code, message)) => refuse(code, Some(&message)),
+                outcome => outcome?,
+            }
+        };
         if let Outcome::Respond(response) = &mut outcome {
             responses::censor(&permits, response);
             for refusal in refusals {

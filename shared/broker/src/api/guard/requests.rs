@@ -1,6 +1,6 @@
 //! The permission that each API needs, as in Kafka. The match has no catch-all, so a new API can't compile without one.
 
-use wadi_protocol::messages::{delete_topics, offset_fetch};
+use wadi_protocol::messages::{delete_topics, fetch, offset_fetch};
 use wadi_protocol::{ErrorCode, Request, Response};
 
 use super::Names;
@@ -11,29 +11,12 @@ use crate::access::acls::Resource::{self, Cluster, Group, Topic, TransactionalId
 use crate::access::acls::{CLUSTER_NAME, Permits};
 use crate::error::Result;
 
-/// A request may name 250,000 things, and should not leave as many events.
-const AUDITED_DENIALS_MAX: usize = 10;
 const MESSAGE: &str = "No ACL allows this user to do this.";
-
-struct Screen<'a> {
-    permits: &'a Permits<'a>,
-    denials: usize,
-}
-
-impl Screen<'_> {
-    fn allows(&mut self, operation: Operation, resource: Resource, name: &str) -> bool {
-        let is_allowed = self.permits.allow(operation, resource, name);
-        if !is_allowed && self.denials < AUDITED_DENIALS_MAX {
-            self.denials += 1;
-            self.permits.deny(operation, resource, name);
-        }
-        is_allowed
-    }
-}
 
 /// An error refuses the whole request. Otherwise the entries that are denied leave it, and come back as responses.
 pub fn screen(permits: &Permits<'_>, names: &Names, version: i16, request: &mut Request) -> Result<Vec<Response>> {
-    let mut screen = Screen { permits, denials: 0 };
+    let allows =
+        |operation: Operation, resource: Resource, name: &str| permits.require(operation, resource, name).is_ok();
     let mut refusals = Vec::new();
     let on_cluster = |operation| permits.require(operation, Cluster, CLUSTER_NAME);
 
@@ -48,28 +31,26 @@ pub fn screen(permits: &Permits<'_>, names: &Names, version: i16, request: &mut 
             }
         }};
         ($request:ident . $field:ident, $operation:expr, $resource:expr, |$entry:ident| $name:expr) => {
-            keep!($request.$field, $resource, |$entry| screen.allows($operation, $resource, $name))
+            keep!($request.$field, $resource, |$entry| allows($operation, $resource, $name))
         };
     }
     macro_rules! keep_configs {
         ($request:ident, $operation:expr) => {{
             let is_topic = |resource_type| resource_type == Topic as i8;
             keep!($request.resources, Topic, |it| (!is_topic(it.resource_type)
-                || screen.allows($operation, Topic, &it.resource_name)));
+                || allows($operation, Topic, &it.resource_name)));
             keep!($request.resources, Cluster, |it| (is_topic(it.resource_type)
-                || screen.allows($operation, Cluster, CLUSTER_NAME)));
+                || allows($operation, Cluster, CLUSTER_NAME)));
         }};
     }
 
     match request {
         Request::Fetch(request) => {
             // An id that was unknown a moment ago can't have been told to this client yet.
-            let is_unknown = |it: &wadi_protocol::messages::fetch::FetchTopic| {
-                !it.topic_id.is_nil() && !names.contains_key(&it.topic_id)
-            };
+            let is_unknown = |it: &fetch::FetchTopic| !it.topic_id.is_nil() && !names.contains_key(&it.topic_id);
             let unknown: Vec<_> = request.topics.extract_if(.., |it| is_unknown(it)).collect();
             if !unknown.is_empty() {
-                let refused = wadi_protocol::messages::fetch::Request { topics: unknown, ..Default::default() };
+                let refused = fetch::Request { topics: unknown, ..Default::default() };
                 refusals.push(Request::from(refused).error_response(version, ErrorCode::UNKNOWN_TOPIC_ID, None));
             }
             keep!(request.topics, Read, Topic, |it| names.get(&it.topic_id).unwrap_or(&it.topic));
@@ -83,13 +64,13 @@ pub fn screen(permits: &Permits<'_>, names: &Names, version: i16, request: &mut 
         Request::DeleteRecords(request) => keep!(request.topics, Delete, Topic, |it| &it.name),
         Request::CreatePartitions(request) => keep!(request.topics, Alter, Topic, |it| &it.name),
         Request::CreateTopics(request) => {
-            keep!(request.topics, Topic, |it| (permits.allow_creating(&it.name)
-                || screen.allows(Create, Topic, &it.name)));
+            keep!(request.topics, Topic, |it| (permits.allow_creating(&it.name) || allows(Create, Topic, &it.name)));
         }
+        Request::DeleteTopics(_) if permits.allow_on_cluster(Delete) => {}
         Request::DeleteTopics(request) => {
             let name_of = |it: &delete_topics::DeleteTopicState| it.name.clone().or(names.get(&it.topic_id).cloned());
             keep!(request.topic_names, Delete, Topic, |it| it);
-            keep!(request.topics, Topic, |it| name_of(it).is_none_or(|name| screen.allows(Delete, Topic, &name)));
+            keep!(request.topics, Topic, |it| name_of(it).is_none_or(|name| allows(Delete, Topic, &name)));
         }
         Request::DescribeConfigs(request) => keep_configs!(request, DescribeConfigs),
         Request::AlterConfigs(request) => keep_configs!(request, AlterConfigs),
@@ -111,13 +92,13 @@ pub fn screen(permits: &Permits<'_>, names: &Names, version: i16, request: &mut 
         }
         Request::OffsetDelete(request) => {
             permits.require(Delete, Group, &request.group_id)?;
-            let denied = request.topics.extract_if(.., |it| !screen.allows(Read, Topic, &it.name));
+            let denied = request.topics.extract_if(.., |it| !allows(Read, Topic, &it.name));
             refusals.push(super::responses::refuse_offset_deletion(denied));
         }
         Request::OffsetFetch(request) if version < 8 => {
             permits.require(Describe, Group, &request.group_id)?;
             let topics = request.topics.iter_mut().flat_map(std::mem::take).collect::<Vec<_>>();
-            let (allowed, denied) = topics.into_iter().partition(|it| screen.allows(Describe, Topic, &it.name));
+            let (allowed, denied) = topics.into_iter().partition(|it| allows(Describe, Topic, &it.name));
             request.topics = request.topics.is_some().then_some(allowed);
             // Version 1 is the last whose refusal is for each partition.
             let refused = offset_fetch::Request { topics: Some(denied), ..Default::default() };
@@ -127,7 +108,7 @@ pub fn screen(permits: &Permits<'_>, names: &Names, version: i16, request: &mut 
             keep!(request.groups, Describe, Group, |it| &it.group_id);
             for group in &mut request.groups {
                 let Some(topics) = &mut group.topics else { continue };
-                let denied: Vec<_> = topics.extract_if(.., |it| !screen.allows(Describe, Topic, &it.name)).collect();
+                let denied: Vec<_> = topics.extract_if(.., |it| !allows(Describe, Topic, &it.name)).collect();
                 refusals
                     .extend((!denied.is_empty()).then(|| super::responses::refuse_offsets(&group.group_id, denied)));
             }
@@ -141,12 +122,6 @@ pub fn screen(permits: &Permits<'_>, names: &Names, version: i16, request: &mut 
         Request::AddPartitionsToTxn(request) => {
             permits.require(Write, TransactionalId, &request.v3_and_below_transactional_id)?;
             keep!(request.v3_and_below_topics, Write, Topic, |it| &it.name);
-            // All of the partitions are added, or none.
-            if !refusals.is_empty() {
-                let others = Request::from(request.clone());
-                refusals.push(others.error_response(version, ErrorCode::OPERATION_NOT_ATTEMPTED, None));
-                request.v3_and_below_topics.clear();
-            }
         }
         Request::AddOffsetsToTxn(request) => {
             permits.require(Write, TransactionalId, &request.transactional_id)?;

@@ -41,7 +41,7 @@ async fn a_heartbeat_and_a_repeated_request_only_read() {
     let members = form(&cluster, &node, 2).await;
     let parked = send(&node, at(3, join(""))).await;
     cluster.advance(REBALANCE_MS - 1);
-    node.tap.take_operations();
+    node.warm_up().await;
 
     assert_eq!(pulse(&node, &members[1]).await, ErrorCode::REBALANCE_IN_PROGRESS);
     assert_eq!(again(&node, &parked).await.parked().unwrap().retry_after_ms, 1);

@@ -53,7 +53,7 @@ async fn heartbeats_write_nothing_and_most_read_only_the_group() {
     let mut consumers: Vec<_> = (0..10).map(|number| Consumer::new(&number.to_string(), &["t"])).collect();
     settle(&node, &mut consumers).await;
     cluster.advance(MINUTE_MS);
-    node.tap.take_operations();
+    node.warm_up().await;
 
     for consumer in &mut consumers {
         assert_eq!(send(&node, consumer.request()).await.guided().assignment, None);

@@ -25,6 +25,7 @@ async fn the_largest_topic_is_created_in_two_writes() {
 #[tokio::test]
 async fn a_request_past_its_limits_creates_nothing() {
     let node = Cluster::new().node().await;
+    node.warm_up().await;
     for (topics, partitions) in [(6, PARTITIONS_PER_TOPIC_MAX), (10_001, 1)] {
         let asked = (0..topics).map(|number| new_topic(&format!("t{number}"), partitions)).collect();
         assert_eq!(create_all(&node, asked, false).await, vec![ErrorCode::POLICY_VIOLATION; topics]);

@@ -23,7 +23,9 @@ async fn all_sealed(node: &Node, topic_id: Uuid, count: i32) -> bool {
 
 async fn two_nodes() -> (Node, Node) {
     let cluster = Cluster::new();
-    (cluster.node().await, cluster.node().await)
+    let first = cluster.node().await;
+    first.warm_up().await;
+    (first, cluster.node().await)
 }
 
 #[tokio::test]
@@ -120,6 +122,7 @@ async fn race_09_a_deleter_that_stalls_at_any_step_spares_the_recreated_topic() 
 async fn race_09_a_deletion_that_starts_after_its_deadline_spares_the_recreated_topic() {
     let cluster = Cluster::new();
     let (late, admin) = (cluster.node().await, cluster.node().await);
+    late.warm_up().await;
     let gate = late.tap.hold(|_| true);
 
     let (deleted, new) = join!(delete(&late, "t"), async {
