@@ -14,7 +14,18 @@ import pytest
 import zstandard
 
 from support import codes
-from support.wire import CODECS, MIB, Connection, Record, batch, fetch_request, fetched, produce_request, values_in
+from support.wire import (
+    CODECS,
+    MIB,
+    Connection,
+    Record,
+    batch,
+    fetch_request,
+    fetched,
+    produce_request,
+    produced,
+    values_in,
+)
 
 INT_MAX = 2**31 - 1
 REFUSALS = (codes.CORRUPT_MESSAGE, codes.INVALID_RECORD)
@@ -168,6 +179,20 @@ def test_a_compression_bomb_is_refused_without_being_unpacked_whole(start_broker
             assert wire.produce(topic, with_payload(codec, bomb)).error_code in (*REFUSALS, codes.MESSAGE_TOO_LARGE)
         assert wire.append(topic, b"good") == 0
     assert peak_memory(broker) < 1024 * MIB
+
+
+def test_pipelined_bombs_cost_only_their_own_connection(start_broker):
+    start = b"\xf4\xff\xff\xfd\x0f\0\0\0\x01\xe0\xff\xff\xfd\x0f"
+    bomb = with_payload("zstd", zstandard.compress(start) + zstandard.compress(bytes(129 * MIB)))
+    broker = start_broker()
+    with Connection(broker.address) as wire, Connection(broker.address) as bomber:
+        topic = wire.create_topic()
+        bomber.send(*[produce_request(topic, {0: bomb})] * 200)
+
+        offsets = [wire.append(topic, b"good", codec="zstd") for _ in range(10)]
+
+        assert offsets == list(range(10))
+        assert all(produced(bomber.receive())[0].error_code for _ in range(200))
 
 
 def test_announced_lengths_reserve_no_memory(start_broker):

@@ -64,7 +64,7 @@ def is_refused(address: str, **settings) -> bool:
     producer = Producer(configuration(address, message_timeout_ms=2000, **settings) | {"log_level": 0})
     producer.produce("refused", b"x", on_delivery=lambda error, _: reports.append(error))
     producer.flush(30)
-    return reports != [None]
+    return not reports or reports[0] is not None
 
 
 def test_records_pass_over_tls_only_and_the_certificate_is_renewed_without_a_restart(start_broker, authority):

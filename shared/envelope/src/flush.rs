@@ -31,6 +31,9 @@ pub struct FlushProducer {
     /// The client's IP address.
     #[prost(string, tag = "4")]
     pub client_host: String,
+    /// Equal for the requests of one connection.
+    #[prost(uint64, tag = "5")]
+    pub connection: u64,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

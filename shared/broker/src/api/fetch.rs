@@ -26,6 +26,8 @@ const PARTITION_ENTRIES_MAX: usize = 128;
 /// What a reply needs besides records, so that it still travels in one piece.
 const REPLY_OVERHEAD_BYTES: u64 = 128 * 1024;
 const PARTITION_OVERHEAD_BYTES: u64 = 48;
+/// Old formats leave out markers and emptied batches, so the entry after one must be within reach.
+const OLD_FORMAT_SLACK_BYTES: u64 = 2 * 1024 * 1024;
 
 const FIRST_VERSION_WITH_BATCHES: i16 = 4;
 const FIRST_VERSION_WITH_STORAGE_ERROR: i16 = 6;
@@ -51,7 +53,7 @@ pub async fn handle(cx: &Context<'_>, caller: Caller<'_>, request: &Request) -> 
     let mut rereads = 0;
     loop {
         let mut shares = open(cx, caller.version, request).await?;
-        plan(cx, request, &mut shares).await;
+        plan(cx, caller.version, request, &mut shares).await;
         if let Some(not_yet) = wait(caller, request, &shares) {
             return Ok(Outcome::Park(not_yet));
         }
@@ -119,15 +121,16 @@ fn check_position(asked: &FetchPartition, loaded: LoadedHead) -> Result<LoadedHe
 }
 
 /// Shares out the reply's room in the order of the request, as Kafka does.
-async fn plan(cx: &Context<'_>, request: &Request, shares: &mut [Share<'_>]) {
+async fn plan(cx: &Context<'_>, version: i16, request: &Request, shares: &mut [Share<'_>]) {
     let overhead = REPLY_OVERHEAD_BYTES + PARTITION_OVERHEAD_BYTES * shares.len() as u64;
     let room = (cx.reply_bytes_max as u64).saturating_sub(overhead);
     let mut bytes_left = limit(request.max_bytes).min(FETCH_BYTES_MAX).min(room);
     let mut entries_left = FETCH_ENTRIES_MAX;
+    let slack = if version < FIRST_VERSION_WITH_BATCHES { OLD_FORMAT_SLACK_BYTES } else { 0 };
     let mut behind: Vec<_> = shares.iter_mut().filter(|share| share.asked.fetch_offset < share.upto).collect();
     for chunk in behind.chunks_mut(CONCURRENCY_MAX) {
         let bytes_max = bytes_left;
-        concurrently(chunk.iter_mut().map(|share| share.plan(cx, bytes_max)).collect()).await;
+        concurrently(chunk.iter_mut().map(|share| share.plan(cx, bytes_max, slack)).collect()).await;
         for share in chunk {
             // An entry is read whole, so it counts whole. The reply's first is taken whatever its size.
             let fits = |entry: &&log::Entry| {
@@ -185,11 +188,11 @@ async fn read(cx: &Context<'_>, version: i16, request: &Request, shares: &mut [S
 }
 
 impl Share<'_> {
-    async fn plan(&mut self, cx: &Context<'_>, bytes_max: u64) {
+    async fn plan(&mut self, cx: &Context<'_>, bytes_max: u64, slack: u64) {
         let Ok(loaded) = &self.loaded else { return };
         let reading = Reading {
             offsets: self.asked.fetch_offset..self.upto,
-            bytes_max: bytes_max.min(limit(self.asked.partition_max_bytes)),
+            bytes_max: bytes_max.min(limit(self.asked.partition_max_bytes) + slack),
             entries_max: PARTITION_ENTRIES_MAX,
         };
         match log::plan(cx, loaded, reading).await {

@@ -27,6 +27,8 @@ use crate::topics::{self, Topic, TopicConfig, TopicRef};
 const INLINE_BYTES_MAX: usize = 4 * 1024;
 /// Only batches that grow when they are recompressed can get a flush this far.
 const CHECKED_BYTES_MAX: usize = 128 * 1024 * 1024;
+/// A connection that has cost this much in one flush must send the rest again, so that its bombs delay nobody else.
+const CONNECTION_DECOMPRESSED_BYTES_MAX: usize = 256 * 1024 * 1024;
 const OBJECT_HEADER: [u8; 1] = [format::FORMAT];
 
 pub async fn handle(cx: &Context<'_>, flush: &Flush) -> Result<Flushed> {
@@ -87,6 +89,7 @@ struct Intake<'a> {
     now_ms: i64,
     /// One for each produce request.
     budgets: Vec<Budget>,
+    decompressed_by_connection: BTreeMap<u64, usize>,
     checked_bytes: usize,
     attempt: u32,
     object: Vec<u8>,
@@ -101,6 +104,7 @@ impl<'a> Intake<'a> {
             denied,
             now_ms: cx.now_ms(),
             budgets: flush.producers.iter().map(|_| Budget::default()).collect(),
+            decompressed_by_connection: BTreeMap::new(),
             checked_bytes: 0,
             attempt: cx.random() as u32,
             object: OBJECT_HEADER.to_vec(),
@@ -135,7 +139,8 @@ impl<'a> Intake<'a> {
         let Some((producer, budget)) = self.flush.producers.get(request).zip(self.budgets.get_mut(request)) else {
             return Err(Error::kafka(ErrorCode::UNKNOWN_SERVER_ERROR, "The front sent a batch without its request."));
         };
-        if self.checked_bytes > CHECKED_BYTES_MAX {
+        let decompressed = self.decompressed_by_connection.entry(producer.connection).or_default();
+        if self.checked_bytes > CHECKED_BYTES_MAX || *decompressed >= CONNECTION_DECOMPRESSED_BYTES_MAX {
             return Err(Error::kafka(ErrorCode::NOT_ENOUGH_REPLICAS, "Too much was written at once; send it again."));
         }
         let rules = Rules {
@@ -149,7 +154,10 @@ impl<'a> Intake<'a> {
             compression: config.compression,
             compression_level: config.compression_level,
         };
-        let batch = records::accept(sent.records.clone(), &rules, budget).map_err(|rejection| {
+        let spent_before = budget.bytes_spent();
+        let accepted = records::accept(sent.records.clone(), &rules, budget);
+        *decompressed += budget.bytes_spent() - spent_before;
+        let batch = accepted.map_err(|rejection| {
             let errors = rejection.record_errors.into_iter().map(|(index, message)| RecordError { index, message });
             self.record_errors.insert((slot, position), errors.collect());
             Error::Kafka(rejection.code, rejection.message)

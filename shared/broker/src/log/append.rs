@@ -131,6 +131,10 @@ async fn try_append(
         return settled(replay(append, &committed, &producers));
     }
     let (batches, entries) = decide(append, &mut loaded.head, &mut producers, cx.now_ms());
+    // If the rest committed, the next flush could pass the batch that storage failed.
+    if let Some(Err(failure)) = batches.iter().find(|batch| matches!(batch, Err(Error::Unavailable(_)))) {
+        return Err(failure.clone());
+    }
     if entries.is_empty() {
         return settled(batches);
     }

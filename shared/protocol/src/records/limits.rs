@@ -27,6 +27,10 @@ impl Budget {
         Self { bytes_max, bytes_left: bytes_max }
     }
 
+    pub fn bytes_spent(&self) -> usize {
+        self.bytes_max - self.bytes_left
+    }
+
     /// Runs `read` with what the next batch may use, and charges what it did use.
     pub(super) fn charge<T>(&mut self, read: impl FnOnce(&mut Allowance) -> T) -> T {
         let mut allowance = if self.bytes_left >= BATCH_DECOMPRESSED_BYTES_MAX {

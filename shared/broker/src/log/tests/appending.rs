@@ -1,10 +1,11 @@
 use wadi_envelope::PartitionState;
 use wadi_protocol::ErrorCode;
+use wadi_protocol::records::BatchOptions;
 use wadi_store::testing::{Fault, Kind};
 
 use super::{TOPIC, cluster_with_topic, count, writes_to};
 use crate::log;
-use crate::log::testing::{batch, idempotent, offsets, share};
+use crate::log::testing::{batch, batch_of, idempotent, offsets, record, share};
 
 #[tokio::test]
 async fn a_warm_flush_costs_one_upload_and_about_one_small_write_for_each_partition() {
@@ -86,6 +87,20 @@ async fn producers_that_leave_the_head_are_still_recognised() {
     for id in 0..200 {
         assert_eq!(node.produce(TOPIC, idempotent(id, 0, 0, "x")).await, Ok(id));
     }
+}
+
+#[tokio::test]
+async fn nothing_of_a_partition_commits_when_one_batchs_transaction_cannot_be_read() {
+    let (_, node, _) = cluster_with_topic(1, &[]).await;
+    let options =
+        BatchOptions { producer_id: 7, producer_epoch: 0, base_sequence: 0, transactional: true, ..Default::default() };
+    let first = batch_of([record(None, Some("first"), 1)], &options);
+    let mut flush = node.new_flush(vec![share(TOPIC, 0, [first, batch(&["another's"])])]);
+    flush.producers[0].transactional_id = Some("unreadable".to_owned());
+    node.tap.fail(|operation| operation.name.contains("unreadable"), 100, Fault::Unavailable);
+
+    assert_eq!(node.flush(&flush).await[0].state(), PartitionState::Unavailable);
+    assert_eq!(node.values(TOPIC).await, [""; 0]);
 }
 
 #[tokio::test]

@@ -85,6 +85,20 @@ async fn only_the_first_batch_of_a_reply_may_pass_the_limits() {
 }
 
 #[tokio::test]
+async fn a_consumer_of_an_old_format_gets_past_a_marker() {
+    let (_, node, partition) = cluster_with_topic(1, &[]).await;
+    let marker = log::Marker { producer_id: 7, producer_epoch: 0, number: 1, commit: true };
+    log::write_marker(&node.context(), partition, &marker).await.unwrap();
+    node.produce(TOPIC, batch(&[&"x".repeat(1000)])).await.unwrap();
+    let mut request = fetch_request(TOPIC, 0, 0);
+    request.topics[0].partitions[0].partition_max_bytes = 1100;
+
+    let response = ask!(node, Fetch, 3, request);
+
+    assert!(response.responses[0].partitions[0].records.as_ref().unwrap().len() > 1000);
+}
+
+#[tokio::test]
 async fn a_failed_read_is_a_storage_error_and_not_an_absence() {
     let (_, node, _) = cluster_with_topic(1, &[]).await;
     node.produce(TOPIC, batch(&["a"])).await.unwrap();

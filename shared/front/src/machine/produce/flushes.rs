@@ -69,11 +69,15 @@ impl Unsettled {
             if !partition.topic_id.is_nil() {
                 contents.topic_id = Bytes::copy_from_slice(partition.topic_id.as_bytes());
             }
-            for Batch { records, producer, grant, deadline: its_deadline, .. } in &batches {
+            for Batch { id: batch, records, producer, grant, deadline: its_deadline } in &batches {
                 let grant = grants.add(grant.as_ref());
-                let key = (producer.version, producer.transactional_id.clone(), producer.client_host.clone(), grant);
-                let producer = *producers.entry(key).or_insert_with(|| {
-                    flush.producers.push(FlushProducer { grant, ..producer.as_ref().clone() });
+                // One for each request, since the handlers bound what each may cost to decompress.
+                let producer = *producers.entry(batch.request).or_insert_with(|| {
+                    flush.producers.push(FlushProducer {
+                        grant,
+                        connection: batch.request.connection,
+                        ..producer.as_ref().clone()
+                    });
                     flush.producers.len() as u32 - 1
                 });
                 contents.batches.push(FlushBatch { producer, records: records.clone() });
