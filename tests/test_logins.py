@@ -104,6 +104,7 @@ def test_without_authentication_sasl_is_an_illegal_state(wire):
         assert wire.call(SaslAuthenticateRequest(version=version, auth_bytes=b"")).error_code == ILLEGAL_SASL_STATE
 
 
+@pytest.mark.long
 def test_java_authenticates_again_while_it_works_and_a_client_that_does_not_is_closed(start_broker):
     broker = start_broker(authentication=True, max_session_ms=2000)
     user = new_user(broker)
@@ -163,6 +164,7 @@ def test_a_deleted_user_and_a_suspended_tenant_lose_their_open_connections(secur
 
 
 @pytest.mark.shape("aws")
+@pytest.mark.long
 def test_a_stranger_causes_no_call_but_a_login_and_those_are_rate_limited(start_broker):
     broker = start_broker(proxied=True, authentication=True)
     user = new_user(broker)
