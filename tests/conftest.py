@@ -1,6 +1,5 @@
 """The fixtures that docs/testing.md describes."""
 
-import gc
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -28,12 +27,6 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure() -> None:
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-    # librdkafka aborts if a client is destroyed on one of its own threads, as a collection in a callback would do.
-    gc.disable()
-
-
-def pytest_runtest_logfinish() -> None:
-    gc.collect()
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from confluent_kafka import KafkaError, KafkaException, Producer
+from confluent_kafka import KafkaException, Producer
 from confluent_kafka.admin import (
     AclBinding,
     AclBindingFilter,
@@ -17,7 +17,11 @@ from confluent_kafka.admin import (
     UserScramCredentialDeletion,
     UserScramCredentialUpsertion,
 )
-from kafka.protocol.admin import AlterClientQuotasRequest, DescribeClientQuotasRequest
+from kafka.protocol.admin import (
+    AlterClientQuotasRequest,
+    DescribeClientQuotasRequest,
+    DescribeUserScramCredentialsRequest,
+)
 
 from support.librdkafka import configuration, consumer, produce, take
 from support.tenants import User, authenticate, log_in, new_tenant, new_user, wadi
@@ -85,9 +89,11 @@ def test_kafkas_api_and_the_command_line_manage_the_same_users(secured):
     assert set(admin.describe_user_scram_credentials().result()) == {owner.name, user.name}
     assert user.name in wadi(secured, "user", "list", "--tenant", owner.tenant)
     own = AdminClient(configuration(secured.address, **user.librdkafka("SCRAM-SHA-256")))
-    with pytest.raises(KafkaException) as refusal:
-        own.describe_user_scram_credentials().result()
-    assert refusal.value.args[0].code() == KafkaError.CLUSTER_AUTHORIZATION_FAILED
+    assert own.list_topics(timeout=30).topics == {}
+    # Not through librdkafka, which crashes on any error for this whole request.
+    with log_in(secured, user) as wire:
+        refusal = wire.call(DescribeUserScramCredentialsRequest(version=0, users=None))
+    assert refusal.error_code == CLUSTER_AUTHORIZATION_FAILED
 
     wait_for(admin.alter_user_scram_credentials([UserScramCredentialDeletion(user.name, scram.mechanism)]))
     assert user.name not in wadi(secured, "user", "list", "--tenant", owner.tenant)

@@ -22,6 +22,7 @@ pub struct Reply {
 }
 
 #[derive(Clone, PartialEq, prost::Oneof)]
+#[expect(clippy::large_enum_variant, reason = "there is one for each call, so boxing would save nothing")]
 pub enum ReplyBody {
     #[prost(message, tag = "10")]
     Failure(Failure),

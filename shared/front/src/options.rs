@@ -20,6 +20,8 @@ pub struct Options {
     /// For each kind of call, the slots beyond its cap that are kept for tenants with no such call in flight.
     pub(crate) reserved_calls_max: usize,
     pub(crate) flushes_in_flight_max: usize,
+    /// The same while several tenants write. One process has one queue to its store, which a flood must not fill.
+    pub(crate) shared_flushes_in_flight_max: usize,
     /// How many unsettled flushes may hold the same partition.
     pub(crate) flushes_per_partition_max: usize,
     /// While a flush is in flight, the least time between the starts of two that are not full.
@@ -41,6 +43,7 @@ impl Options {
             lobby_bytes: 32 * MIB,
             reserved_calls_max: 32,
             flushes_in_flight_max: 8,
+            shared_flushes_in_flight_max: 1,
             flushes_per_partition_max: 1,
             flush_pace_ms: 0,
             fetches_in_flight_max: 32,
@@ -54,6 +57,7 @@ impl Options {
         Self {
             reserved_calls_max: 128,
             flushes_in_flight_max: 16,
+            shared_flushes_in_flight_max: 16,
             flushes_per_partition_max: 4,
             flush_pace_ms: 50,
             ..Self::embedded()

@@ -13,10 +13,11 @@ impl Storage<'_> {
     pub async fn put_blob(self, name: &str, bytes: Bytes) -> Result<()> {
         self.cx.check_deadline()?;
         let (blobs, name) = (&self.process.store.blobs, self.scoped(name));
-        Ok(match &self.cx.tenant().kms_key {
+        match &self.cx.tenant().kms_key {
             Some(kms_key) => blobs.put_with_key(&name, bytes, kms_key).await?,
             None => blobs.put(&name, bytes).await?,
-        })
+        }
+        Ok(())
     }
 
     pub async fn get_blob(self, name: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>> {

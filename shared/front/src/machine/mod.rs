@@ -67,6 +67,7 @@ pub struct PeerCertificate {
     pub not_after_ms: i64,
 }
 
+#[expect(clippy::large_enum_variant, reason = "the queue of inputs is short, so boxing would save nothing")]
 pub enum Input {
     Connected(ConnectionId, Peer),
     Received(ConnectionId, Bytes),

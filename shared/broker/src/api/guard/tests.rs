@@ -98,7 +98,8 @@ async fn each_api_needs_exactly_the_permissions_that_it_needs_in_kafka() {
     use ApiKey as Api;
     use Operation::*;
     use Resource::{Cluster as Whole, Group, Topic, TransactionalId};
-    let table: &[(&[Api], &[(Operation, Resource)])] = &[
+    type Need = (Operation, Resource);
+    let table: &[(&[Api], &[Need])] = &[
         (&[Api::Fetch, Api::DescribeProducers], &[(Read, Topic)]),
         (
             &[Api::ListOffsets, Api::Metadata, Api::OffsetForLeaderEpoch, Api::DescribeTopicPartitions],

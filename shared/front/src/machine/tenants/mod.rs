@@ -51,6 +51,8 @@ impl Tenants {
             Lane::Other | Lane::Poll => options.other_calls_in_flight_max,
             Lane::Fetch => options.fetches_in_flight_max,
         };
+        let shared_cap =
+            |lane| if matches!(lane, Lane::Flush) { options.shared_flushes_in_flight_max } else { cap(lane) };
         Self {
             all: BTreeMap::new(),
             by_name: BTreeMap::new(),
@@ -59,7 +61,7 @@ impl Tenants {
             deadlines: Deadlines::default(),
             sessions_ms: Deadlines::default(),
             asking: BTreeSet::new(),
-            slots: Lane::ALL.map(|lane| Slots::new(cap(lane), options.reserved_calls_max)),
+            slots: Lane::ALL.map(|lane| Slots::new(cap(lane), shared_cap(lane), options.reserved_calls_max)),
             default_quotas: Quotas::default(),
         }
     }
@@ -145,7 +147,7 @@ impl Tenants {
             }
         }
         for lane in Lane::ALL {
-            while let Some(id) = self.slots[lane as usize].next() {
+            while let Some(id) = self.slots[lane as usize].next(context.now) {
                 let Some(tenant) = self.all.get_mut(&id) else { continue };
                 tenant.call(context, lane);
                 seat(&mut self.slots, context, id, tenant);
