@@ -24,6 +24,7 @@ PHASES = {
     "0001": -2,  # allows a client one second from start to end
     "0127": -2,  # allows a fetch 90 ms
     **dict.fromkeys(["0033", "0040", "0081", "0084", "0102"], -1),
+    "0137-do_test_consume_batch_with_seek": -1,  # loses its seek unless it has joined and got its offsets in a second
     "0045-do_test_subscribe_many_updates": 1,  # deletes 100 topics in one request
     **dict.fromkeys(["0038", "0041"], 2),
 }
