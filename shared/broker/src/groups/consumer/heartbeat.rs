@@ -10,7 +10,6 @@ use super::assignors::Assignor;
 use super::partitions::{Holding, Partitions, by_topic};
 use super::reconcile::{assigned_to, reconcile, target_of};
 use super::subscriptions::Interests;
-use super::targets::PROMPT_MEMBERS_MAX;
 use super::{migration, raise_epoch, subscriptions};
 use crate::Settings;
 use crate::error::{Error, Result};
@@ -26,8 +25,6 @@ const LEAVE_EPOCH: i32 = -1;
 pub const AWAY_EPOCH: i32 = -2;
 /// From this version on, a member makes up its own id.
 const OWN_ID_VERSION: i16 = 1;
-/// In a small group, a member that waits for partitions is asked back sooner, since nobody is reading them.
-const WAITING_INTERVAL_MS: i32 = 1_000;
 
 fn changes_profile(request: &Request) -> bool {
     request.member_epoch == JOIN_EPOCH
@@ -242,13 +239,10 @@ pub fn conclude(
     let report = trusted_report(group.member(key)?, shelf, request)?;
     let first_topics = first_topics(group, shelf, request)?;
     let has_changed = reconcile(group, shelf, key, report.as_ref(), first_topics.as_ref(), origin.now_ms)?;
-    let is_small = group.members.len() <= PROMPT_MEMBERS_MAX;
     let member = group.member_mut(key)?;
     let mut response = response(origin, member.epoch());
+    // Never shortened: librdkafka also takes it as the request's time-out, and a lost response can stall the member.
     response.heartbeat_interval_ms = settings.group_consumer_heartbeat_interval_ms;
-    if member.progress() == Progress::Waiting && is_small {
-        response.heartbeat_interval_ms = response.heartbeat_interval_ms.min(WAITING_INTERVAL_MS);
-    }
     if is_plain && !has_changed {
         return Ok(response);
     }

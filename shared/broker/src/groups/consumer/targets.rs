@@ -16,7 +16,7 @@ use crate::groups::state::{Group, Kind, Profile, Progress};
 /// Only so many members' heartbeats look for changed topics, so the cost does not grow with the group.
 const WATCHERS: usize = 2;
 /// Making targets reads every member's values. So a larger group lets changes gather, for a time that grows with it.
-pub const PROMPT_MEMBERS_MAX: usize = 32;
+const PROMPT_MEMBERS_MAX: usize = 32;
 const GATHER_MS_PER_MEMBER: u64 = 3;
 
 /// `heard` are the members whose requests wait for the result.
