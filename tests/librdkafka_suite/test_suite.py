@@ -26,7 +26,8 @@ PHASES = {
     **dict.fromkeys(["0033", "0040", "0081", "0084", "0102"], -1),
     "0137-do_test_consume_batch_with_seek": -1,  # loses its seek unless it has joined and got its offsets in a second
     "0045-do_test_subscribe_many_updates": 1,  # deletes 100 topics in one request
-    **dict.fromkeys(["0038", "0041"], 2),
+    "0038": 2,  # sends 128 MB
+    "0041": 3,  # sends 500 MB
 }
 # 0019 needs a broker that is down, and looks for one here.
 UNAVAILABLE_BROKER = ("127.0.0.1", 65531)
