@@ -63,7 +63,8 @@ class Worker:
             return None
         finally:
             connection.close()
-        if response.status in (404, 409, 503):
+        # A worker that has waited 10 s for a killed member's session to end calls itself unhealthy.
+        if response.status in (404, 409, 503) or (path, response.status) == ("/health", 500):
             return None
         assert response.status < 300, text
         return json.loads(text)
