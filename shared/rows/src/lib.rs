@@ -1,0 +1,1 @@
+//! Turns records into Parquet rows, and back exactly.

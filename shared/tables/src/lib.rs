@@ -1,0 +1,1 @@
+//! Commits Parquet files to Iceberg, Delta and plain tables.

@@ -1,0 +1,1 @@
+//! Runs the real front and handlers over a faulty store and transport.
