@@ -30,7 +30,7 @@ pub async fn open(url: &EngineUrl) -> Result<Store, OpenError> {
             Ok(Store::in_memory())
         }
         #[cfg(feature = "sqlite")]
-        EngineUrl::Sqlite { path } => sqlite::open(path.clone()).await,
+        EngineUrl::Sqlite { path, sync } => sqlite::open(path.clone(), *sync).await,
         #[cfg(not(feature = "sqlite"))]
         EngineUrl::Sqlite { .. } => Err(OpenError("this program is built without SQLite: use dynamodb://".to_owned())),
         EngineUrl::DynamoDb { table, bucket } => aws::open(table, bucket).await,
@@ -44,7 +44,7 @@ pub async fn open(url: &EngineUrl) -> Result<Store, OpenError> {
 pub async fn open_existing(url: &EngineUrl) -> Result<Store, OpenError> {
     let exists = match url {
         EngineUrl::Memory => false,
-        EngineUrl::Sqlite { path } => path.exists(),
+        EngineUrl::Sqlite { path, .. } => path.exists(),
         #[cfg(feature = "postgres")]
         EngineUrl::Postgres(address) => postgres::has_tables(address).await?,
         EngineUrl::DynamoDb { .. } | EngineUrl::S3 { .. } => true,
@@ -56,7 +56,7 @@ pub async fn open_existing(url: &EngineUrl) -> Result<Store, OpenError> {
 pub async fn is_in_use(url: &EngineUrl) -> Result<bool, OpenError> {
     match url {
         #[cfg(feature = "sqlite")]
-        EngineUrl::Sqlite { path } => Ok(sqlite::is_in_use(path)),
+        EngineUrl::Sqlite { path, .. } => Ok(sqlite::is_in_use(path)),
         #[cfg(feature = "postgres")]
         EngineUrl::Postgres(address) => postgres::is_in_use(address).await,
         _ => Ok(false),
@@ -67,7 +67,7 @@ pub async fn is_in_use(url: &EngineUrl) -> Result<bool, OpenError> {
 pub async fn init(url: &EngineUrl) -> Result<Vec<String>, OpenError> {
     match url {
         EngineUrl::Memory => Err(OpenError("memory:// has nothing to create: name another engine".to_owned())),
-        EngineUrl::Sqlite { path } => {
+        EngineUrl::Sqlite { path, .. } => {
             let created = (!path.exists()).then(|| format!("database {}", path.display()));
             open(url).await?;
             Ok(created.into_iter().collect())

@@ -15,6 +15,8 @@ pub enum EngineUrl {
     /// The path is absolute.
     Sqlite {
         path: PathBuf,
+        /// Whether a commit waits for the disk.
+        sync: bool,
     },
     DynamoDb {
         table: String,
@@ -52,10 +54,7 @@ impl FromStr for EngineUrl {
             query.split('&').filter(|pair| !pair.is_empty()).map(|pair| pair.split_once('=').unwrap_or((pair, "")));
         match scheme.to_ascii_lowercase().as_str() {
             "dynamodb" => dynamodb(place, parameters),
-            "sqlite" => match parameters.next() {
-                Some((name, _)) => Err(format!("sqlite:// has no parameter {name:?}: remove it")),
-                None => sqlite(place),
-            },
+            "sqlite" => sqlite(place, parameters),
             "s3" => match parameters.next() {
                 Some((name, _)) => {
                     Err(format!("s3:// has no parameter {name:?}: give AWS settings in AWS_* variables"))
@@ -75,12 +74,24 @@ impl FromStr for EngineUrl {
     }
 }
 
-fn sqlite(path: &str) -> Result<EngineUrl, String> {
+fn sqlite<'a>(path: &str, parameters: impl Iterator<Item = (&'a str, &'a str)>) -> Result<EngineUrl, String> {
+    let mut sync: Option<bool> = None;
+    for (name, value) in parameters {
+        if name != "sync" {
+            return Err(format!("sqlite:// has no parameter {name:?}: give only sync"));
+        }
+        let Ok(value) = value.parse::<bool>() else {
+            return Err("the sync of sqlite:// is neither true nor false: write one of them".to_owned());
+        };
+        if sync.replace(value).is_some() {
+            return Err("sqlite:// has sync twice: give one".to_owned());
+        }
+    }
     match path {
         "" => Err("sqlite:// names no file: write sqlite://wadi.db or sqlite:///ABSOLUTE/PATH".to_owned()),
         ":memory:" => Err("sqlite:// needs a file: use memory:// to keep nothing".to_owned()),
         _ => match std::path::absolute(path) {
-            Ok(path) => Ok(EngineUrl::Sqlite { path }),
+            Ok(path) => Ok(EngineUrl::Sqlite { path, sync: sync.unwrap_or(true) }),
             Err(error) => Err(format!("cannot locate {path:?} ({error}): write sqlite:///ABSOLUTE/PATH")),
         },
     }
@@ -145,7 +156,8 @@ impl fmt::Display for EngineUrl {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Memory => write!(formatter, "memory://"),
-            Self::Sqlite { path } => write!(formatter, "sqlite://{}", path.display()),
+            Self::Sqlite { path, sync: true } => write!(formatter, "sqlite://{}", path.display()),
+            Self::Sqlite { path, sync: false } => write!(formatter, "sqlite://{}?sync=false", path.display()),
             Self::DynamoDb { table, bucket } => write!(formatter, "dynamodb://{table}?bucket={bucket}"),
             Self::S3 { bucket, prefix } if prefix.is_empty() => write!(formatter, "s3://{bucket}"),
             Self::S3 { bucket, prefix } => write!(formatter, "s3://{bucket}/{prefix}"),
@@ -167,6 +179,8 @@ mod tests {
             ("s3://my.bucket/", "s3://my.bucket"),
             ("S3://bucket/a/b/", "s3://bucket/a/b"),
             ("SQLite:///var/lib/wadi.db ", "sqlite:///var/lib/wadi.db"),
+            ("sqlite:///a.db?sync=true", "sqlite:///a.db"),
+            ("sqlite:///a.db?sync=false", "sqlite:///a.db?sync=false"),
             ("sqlite://my data#1%20.db", &relative),
             ("dynamodb://My_Table/?bucket=my.bucket&", "dynamodb://My_Table?bucket=my.bucket"),
         ] {
@@ -183,6 +197,8 @@ mod tests {
             ("sqlite://", "names no file"),
             ("sqlite://:memory:", "use memory://"),
             ("sqlite://a.db?mode=ro", "no parameter \"mode\""),
+            ("sqlite://a.db?sync=off", "neither true nor false"),
+            ("sqlite://a.db?sync=true&sync=false", "twice"),
             ("s3://me:secret@localhost:9000/bucket", "not a bucket's name"),
             ("s3://bucket?key=secret", "no parameter \"key\""),
             ("s3://bucket/a/../b", "PREFIX"),

@@ -65,7 +65,7 @@ pub async fn run(flags: Flags, prices: &Prices) -> Result<(), Fatal> {
         return Err(format!("the period ends on {to}, before it starts on {from}: correct --from or --to").into());
     }
     // Opening would make the file, and a forgotten engine must not look like an empty bill.
-    if let EngineUrl::Sqlite { path } = flags.operator.engine_url()?
+    if let EngineUrl::Sqlite { path, .. } = flags.operator.engine_url()?
         && !path.exists()
     {
         return Err(format!("there is no database {}: name the broker's with --storage-engine", path.display()).into());

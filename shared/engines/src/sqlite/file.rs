@@ -34,10 +34,10 @@ impl From<rusqlite::Error> for Problem {
     }
 }
 
-pub fn open_for_writing(path: &Path) -> Result<Connection, OpenError> {
+pub fn open_for_writing(path: &Path, sync: bool) -> Result<Connection, OpenError> {
     let started = Instant::now();
     loop {
-        match prepare(path) {
+        match prepare(path, sync) {
             // SQLite does not wait for the lock while another process turns a new file's log on.
             Err(Problem::Sqlite(error))
                 if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) && started.elapsed() < LOCK_WAIT_MAX =>
@@ -79,7 +79,7 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
     Ok(connection)
 }
 
-fn prepare(path: &Path) -> Result<Connection, Problem> {
+fn prepare(path: &Path, sync: bool) -> Result<Connection, Problem> {
     let mut connection = connect(path)?;
     // Before anything is changed, so that another program's database is left as it is.
     if is_new(&connection)? {
@@ -99,6 +99,10 @@ fn prepare(path: &Path) -> Result<Connection, Problem> {
     // Written each time, which also proves that the file can be written.
     transaction.pragma_update(None, "user_version", FORMAT)?;
     transaction.commit()?;
+    if !sync {
+        // Checkpoints still sync, so a power cut takes the last commits and leaves the file whole.
+        connection.pragma_update(None, "synchronous", "NORMAL")?;
+    }
     Ok(connection)
 }
 

@@ -50,14 +50,17 @@ impl Drop for Threads {
     }
 }
 
-pub async fn open(path: PathBuf) -> Result<Store, OpenError> {
-    let opened = tokio::task::spawn_blocking(move || start(&path)).await;
+pub async fn open(path: PathBuf, sync: bool) -> Result<Store, OpenError> {
+    if !sync {
+        tracing::warn!("SQLite runs with sync=false: a crash of this machine loses acknowledged records");
+    }
+    let opened = tokio::task::spawn_blocking(move || start(&path, sync)).await;
     let sqlite = opened.map_err(|error| OpenError(format!("opening SQLite failed: {error}")))??;
     Ok(Store::new(sqlite.clone(), sqlite))
 }
 
-fn start(path: &Path) -> Result<Sqlite, OpenError> {
-    let connection = file::open_for_writing(path)?;
+fn start(path: &Path, sync: bool) -> Result<Sqlite, OpenError> {
+    let connection = file::open_for_writing(path, sync)?;
     let (writes, queue) = sync_channel(QUEUE_LENGTH_MAX);
     let writer = spawn("sqlite-writer", move || writer::run(connection, &queue))?;
 

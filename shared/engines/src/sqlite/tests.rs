@@ -11,6 +11,10 @@ fn file(directory: &TempDir) -> PathBuf {
     directory.path().join("wadi.db")
 }
 
+async fn open(path: PathBuf) -> Result<Store, OpenError> {
+    super::open(path, true).await
+}
+
 fn item() -> Item {
     Item { version: Version(1), value: "value".into() }
 }
@@ -143,4 +147,16 @@ async fn other_files_are_refused_and_left_untouched() {
     }
     assert!(refusal(directory.path().to_owned()).await.contains("is a directory"));
     assert!(refusal(directory.path().join("missing/wadi.db")).await.contains("does not exist"));
+}
+
+#[test]
+fn a_commit_waits_for_the_disk_unless_sync_is_false() {
+    let directory = tempdir().unwrap();
+    let level = |sync| -> i64 {
+        let connection = file::open_for_writing(&file(&directory), sync).unwrap();
+        connection.pragma_query_value(None, "synchronous", |row| row.get(0)).unwrap()
+    };
+    let (normal, full) = (1, 2);
+
+    assert_eq!([level(true), level(false), level(true)], [full, normal, full]);
 }
