@@ -48,6 +48,9 @@ pub struct Head {
     pub watchers: Watchers,
     #[prost(message, required, tag = "15")]
     pub ledger: Ledger,
+    /// Rises after records have been erased. Whoever copies records elsewhere starts again if it has since it read them.
+    #[prost(uint64, tag = "20")]
+    pub erasures: u64,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
