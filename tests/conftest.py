@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -10,6 +10,7 @@ pytest.register_assert_rewrite("support")
 
 from support.brokers import ENGINE_SHAPES, SHAPES, AwsBroker, Broker, EmbeddedBroker, LocalUp  # noqa: E402
 from support.engines import Bucket, DynamoDb, Engine, PostgresDatabase, Sqlite  # noqa: E402
+from support.lake import Lake  # noqa: E402
 from support.tenants import Issuer  # noqa: E402
 from support.wire import Connection  # noqa: E402
 from wadi_local import install  # noqa: E402
@@ -203,6 +204,49 @@ def start_broker(shape, new_broker) -> Iterator[Callable[..., Broker]]:
             return broker
 
         yield start
+
+
+@pytest.fixture(scope="session")
+def new_lake(request, tmp_path_factory) -> Iterator[Callable[[str, str], Lake]]:
+    """Makes an empty lake of a kind for a shape: a bucket where the shape has stand-ins, and otherwise a folder."""
+    with ExitStack() as made:
+
+        def make(shape: str, kind: str) -> Lake:
+            stand_ins = request.getfixturevalue("stand_ins") if shape in ("aws", "s3") else None
+            return made.enter_context(closing(Lake(kind, tmp_path_factory.mktemp("lake"), stand_ins)))
+
+        yield make
+
+
+@pytest.fixture
+def start_lake(shape, new_lake, start_broker) -> Callable[..., Lake]:
+    """Starts a private broker with an empty lake: `start_lake("delta", upkeep_interval_ms=200).broker`."""
+
+    def start(kind: str = "iceberg", **settings: object) -> Lake:
+        lake = new_lake(shape, kind)
+        lake.broker = start_broker(**lake.settings | settings)
+        return lake
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def shared_lakes() -> dict[tuple[str, str], Lake]:
+    return {}
+
+
+@pytest.fixture
+def lake_of(shape, shared, shared_lakes, new_lake, new_broker) -> Callable[[str], Lake]:
+    """The shared lake of a kind. Use unique names, and don't stop its broker."""
+
+    def get(kind: str = "iceberg") -> Lake:
+        if (shape, kind) not in shared_lakes:
+            lake = new_lake(shape, kind)
+            lake.broker = shared(f"{kind} lake {shape}", lambda: new_broker(shape, **lake.settings))
+            shared_lakes[shape, kind] = lake
+        return shared_lakes[shape, kind]
+
+    return get
 
 
 @pytest.fixture

@@ -21,9 +21,9 @@ ENGINE_SHAPES = ("postgres", "s3")
 
 
 def as_variables(settings: Mapping[str, object]) -> dict[str, str]:
-    """{"auto_create_topics": False} as {"WADI_AUTO_CREATE_TOPICS": "false"}. OpenTelemetry's names get no prefix."""
+    """{"auto_create_topics": False} as {"WADI_AUTO_CREATE_TOPICS": "false"}. Names of OTEL_ and AWS_ get no prefix."""
     texts = {name.upper(): str(v).lower() if isinstance(v, bool) else str(v) for name, v in settings.items()}
-    return {name if name.startswith("OTEL_") else f"WADI_{name}": text for name, text in texts.items()}
+    return {name if name.startswith(("OTEL_", "AWS_")) else f"WADI_{name}": text for name, text in texts.items()}
 
 
 class Broker(ABC):
