@@ -22,7 +22,7 @@ pub async fn open(engine: &EngineUrl, flags: &HandlerFlags, access: &AccessFlags
     settings.metering = true;
     settings.has_sql = engine.is_postgres();
     settings.guesses_heads = matches!(engine, EngineUrl::S3 { .. });
-    let schema_files = match flags.schema_registry().map(str::parse).transpose()? {
+    let schema_files = match flags.schema_registry().map(wadi_schema_files::locate).transpose()? {
         // A function also serves consumers, who need no schema.
         Some(location) if function::is_in_lambda() => Some(wadi_schema_files::open_unchecked(&location).await?),
         Some(location) => Some(wadi_schema_files::open(&location).await?),

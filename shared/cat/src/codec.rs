@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use wadi_protocol::records::Record;
 use wadi_schema::{Framed, Schema, Strings};
-use wadi_schema_files::Location;
 
 use crate::registry::Registry;
 
@@ -52,7 +51,7 @@ impl Codec {
             return Ok(Self { key, value, registry: Some(registry), ..Self::default() });
         }
         let url = if place.contains("://") { place.to_owned() } else { format!("file://{place}") };
-        let location = url.parse::<Location>().map_err(|cause| cause.to_string())?;
+        let location = wadi_schema_files::locate(&url).map_err(|cause| cause.to_string())?;
         let catalog = wadi_schema_files::open(&location).await.map_err(|cause| cause.to_string())?;
         // The time only ages the catalog's cache, which is read once.
         let Some(found) = catalog.topic(None, topic, 0).await.map_err(|cause| cause.to_string())? else {

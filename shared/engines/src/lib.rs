@@ -14,7 +14,7 @@ mod url;
 use wadi_store::Store;
 
 pub use crate::aws::Versions;
-pub use crate::aws::s3::client as s3_client;
+pub use crate::aws::s3::{S3Blobs, client as s3_client, transfer_timeout};
 pub use crate::url::EngineUrl;
 
 /// One sentence that names the cause and the cure.

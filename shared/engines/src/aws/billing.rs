@@ -22,7 +22,7 @@ fn kind_of(operation: &Metadata) -> Quantity {
     match (operation.service(), operation.name()) {
         ("DynamoDB", "PutItem" | "DeleteItem" | "BatchWriteItem") => Quantity::TableWrites,
         ("DynamoDB", _) => Quantity::TableReads,
-        (_, name) if name.starts_with("Put") => Quantity::Puts,
+        (_, name) if name.starts_with("Put") || name.starts_with("Copy") => Quantity::Puts,
         (_, name) if name.starts_with("List") => Quantity::Lists,
         (_, name) if name.starts_with("Delete") => Quantity::Deletes,
         _ => Quantity::Gets,

@@ -41,7 +41,7 @@ pub fn client(settings: &SdkConfig) -> Client {
     Client::from_conf(config.build())
 }
 
-fn transfer_timeout(bytes: u64) -> Duration {
+pub fn transfer_timeout(bytes: u64) -> Duration {
     ATTEMPT_TIMEOUT + Duration::from_secs(bytes / TRANSFER_BYTES_PER_SECOND_MIN)
 }
 
@@ -55,33 +55,8 @@ fn range_header(range: &Range<u64>) -> String {
 }
 
 impl S3Blobs {
-    async fn upload(&self, name: &str, bytes: Bytes, kms_key: Option<&str>) -> Result<(), Unavailable> {
-        let timeouts = wadi_aws::timeouts(transfer_timeout(bytes.len() as u64));
-        let request = self.client.put_object().bucket(&self.bucket).key(name).body(bytes.into());
-        let request = match kms_key {
-            // A bucket key saves a billed KMS call for each object.
-            Some(key) => {
-                request.server_side_encryption(ServerSideEncryption::AwsKms).ssekms_key_id(key).bucket_key_enabled(true)
-            }
-            None => request,
-        };
-        let request = request.customize().config_override(config::Builder::default().timeout_config(timeouts));
-        request.send().await.map(drop).map_err(unavailable)
-    }
-}
-
-#[async_trait]
-impl Blobs for S3Blobs {
-    async fn put(&self, name: &str, bytes: Bytes) -> Result<(), Unavailable> {
-        self.upload(name, bytes, None).await
-    }
-
-    async fn put_with_key(&self, name: &str, bytes: Bytes, kms_key: &str) -> Result<(), Unavailable> {
-        self.upload(name, bytes, Some(kms_key)).await
-    }
-
-    async fn get(&self, name: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>, Unavailable> {
-        let range = range.map(|range| range.start..range.end.min(BLOB_BYTES_MAX as u64));
+    /// Of an object of any size.
+    pub async fn download(&self, name: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>, Unavailable> {
         let request =
             self.client.get_object().bucket(&self.bucket).key(name).set_range(range.as_ref().map(range_header));
         let mut problem = String::new();
@@ -110,6 +85,35 @@ impl Blobs for S3Blobs {
             }
         }
         Err(Unavailable(format!("S3: the download of {name:?} broke off: {problem}")))
+    }
+
+    async fn upload(&self, name: &str, bytes: Bytes, kms_key: Option<&str>) -> Result<(), Unavailable> {
+        let timeouts = wadi_aws::timeouts(transfer_timeout(bytes.len() as u64));
+        let request = self.client.put_object().bucket(&self.bucket).key(name).body(bytes.into());
+        let request = match kms_key {
+            // A bucket key saves a billed KMS call for each object.
+            Some(key) => {
+                request.server_side_encryption(ServerSideEncryption::AwsKms).ssekms_key_id(key).bucket_key_enabled(true)
+            }
+            None => request,
+        };
+        let request = request.customize().config_override(config::Builder::default().timeout_config(timeouts));
+        request.send().await.map(drop).map_err(unavailable)
+    }
+}
+
+#[async_trait]
+impl Blobs for S3Blobs {
+    async fn put(&self, name: &str, bytes: Bytes) -> Result<(), Unavailable> {
+        self.upload(name, bytes, None).await
+    }
+
+    async fn put_with_key(&self, name: &str, bytes: Bytes, kms_key: &str) -> Result<(), Unavailable> {
+        self.upload(name, bytes, Some(kms_key)).await
+    }
+
+    async fn get(&self, name: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>, Unavailable> {
+        self.download(name, range.map(|range| range.start..range.end.min(BLOB_BYTES_MAX as u64))).await
     }
 
     async fn delete(&self, names: &[String]) -> Result<(), Unavailable> {
