@@ -1,9 +1,11 @@
 //! From flags to an open broker: the part that `wadi broker` and the functions have in common.
 
 mod function;
+mod lake;
 mod retirement;
 
 pub use function::{Function, time_left};
+pub use lake::lake_options;
 use wadi_broker::{Broker, Secret, Settings, TokenRules};
 use wadi_engines::EngineUrl;
 use wadi_startup::{AccessFlags, Fatal, HandlerFlags, TokenFlags};
@@ -20,6 +22,7 @@ pub async fn open(engine: &EngineUrl, flags: &HandlerFlags, access: &AccessFlags
     settings.front_secret = access.front_secret()?.map(Secret::new);
     settings.tokens = token_rules(&flags.tokens, access.authentication)?;
     settings.metering = true;
+    settings.lake = lake_options(&flags.lake)?;
     settings.has_sql = engine.is_postgres();
     settings.guesses_heads = matches!(engine, EngineUrl::S3 { .. });
     let schema_files = match flags.schema_registry().map(wadi_schema_files::locate).transpose()? {

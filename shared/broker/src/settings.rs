@@ -1,3 +1,4 @@
+use crate::lake::LakeOptions;
 use crate::{Secret, TokenRules};
 
 const WEEK_MS: i64 = 7 * 24 * 60 * 60 * 1000;
@@ -37,6 +38,8 @@ pub struct Settings {
     pub transactional_id_expiration_ms: i64,
     /// Whether upkeep keeps a history of each topic's size, for billing.
     pub metering: bool,
+    /// Where topics may have their tables.
+    pub lake: Option<LakeOptions>,
 }
 
 impl Default for Settings {
@@ -58,6 +61,7 @@ impl Default for Settings {
             transaction_max_timeout_ms: 900_000,
             transactional_id_expiration_ms: WEEK_MS,
             metering: false,
+            lake: None,
         }
     }
 }

@@ -110,6 +110,9 @@ pub struct HandlerFlags {
     #[arg(long, env = "WADI_SCHEMA_REGISTRY", value_name = "file://DIR|s3://BUCKET/PREFIX")]
     schema_registry: Option<String>,
 
+    #[command(flatten)]
+    pub lake: crate::LakeFlags,
+
     /// How long the first rebalance of an empty classic group waits for one more member
     #[arg(long, env = "WADI_GROUP_INITIAL_REBALANCE_DELAY_MS", value_name = "MS", default_value_t = 500)]
     #[arg(value_parser = value_parser!(i64).range(0..=300_000), allow_negative_numbers = true)]

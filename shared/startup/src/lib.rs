@@ -2,6 +2,7 @@
 
 mod dotenv;
 mod flags;
+mod lake;
 mod logging;
 mod parse;
 mod server;
@@ -11,6 +12,7 @@ use std::process::ExitCode;
 
 pub use dotenv::decode_text;
 pub use flags::{AccessFlags, HandlerFlags, ListenFlags, TokenFlags};
+pub use lake::LakeFlags;
 pub use logging::{LogFlags, LogFormat};
 pub use parse::{parse, parse_variables, variables_of, warn_of_unknown_variables};
 pub use server::{announce, stop_signal};

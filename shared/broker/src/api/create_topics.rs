@@ -50,6 +50,7 @@ fn plan(cx: &Context<'_>, topic: &CreatableTopic) -> Result<Plan> {
     }
     let config = TopicConfig::check(overrides)?;
     topics::sql::check(cx, None, &config)?;
+    crate::lake::check(cx, &topic.name, None, &config)?;
     let partitions = partition_count(cx, topic)?;
     layout::check_count(partitions)?;
     Ok(Plan { partitions, config })

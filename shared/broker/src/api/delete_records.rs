@@ -8,9 +8,9 @@ use wadi_protocol::messages::delete_records::{
 use super::{Caller, partitions};
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::log;
 use crate::storage::concurrently;
 use crate::topics::{self, Topic, TopicRef};
+use crate::{lake, log};
 
 const HIGH_WATERMARK: i64 = -1;
 
@@ -48,5 +48,13 @@ async fn delete(cx: &Context<'_>, name: &str, topic: Option<&Topic>, asked: &Del
     if topic.is_some_and(|topic| !topic.config.deletes) {
         return Err(Error::kafka(ErrorCode::POLICY_VIOLATION, "The topic's cleanup.policy does not include delete."));
     }
-    log::advance_start(cx, partition, (asked.offset != HIGH_WATERMARK).then_some(asked.offset)).await
+    let mut offset = (asked.offset != HIGH_WATERMARK).then_some(asked.offset);
+    if let Some(topic) = topic.filter(|topic| topic.config.lake.is_on()) {
+        let head = log::head(cx, partition).await?.head;
+        let offset = *offset.get_or_insert(head.end);
+        if offset > lake::held_from(&head, &topic.config) && offset <= head.end {
+            return Err(Error::kafka(ErrorCode::POLICY_VIOLATION, "The topic's table has yet to take these records."));
+        }
+    }
+    log::advance_start(cx, partition, offset).await
 }

@@ -44,7 +44,7 @@ impl LoadedHead {
         producers::evict_idle(cx, self.partition, &mut self.head, changed).await
     }
 
-    pub(super) async fn mark_dirty(&mut self, cx: &Context<'_>) -> Result<()> {
+    pub async fn mark_dirty(&mut self, cx: &Context<'_>) -> Result<()> {
         if !self.head.dirty {
             cx.storage().overwrite(&ItemKey::new(DIRTY_PARTITION, self.partition.to_string()), &Dirty {}).await?;
             due::schedule_sweep(cx).await?;

@@ -46,6 +46,9 @@ pub struct Head {
     pub sealed: bool,
     #[prost(message, required, tag = "13")]
     pub watchers: Watchers,
+    /// The topic's table has had all that it is to have below this offset.
+    #[prost(int64, tag = "14")]
+    pub lake_end: i64,
     #[prost(message, required, tag = "15")]
     pub ledger: Ledger,
     /// Rises after records have been erased. Whoever copies records elsewhere starts again if it has since it read them.

@@ -38,6 +38,14 @@ impl Lease {
         Ok(Some(lease))
     }
 
+    /// Lists a task that is held from the start. `None` if it is listed already.
+    pub async fn begin(cx: &Context<'_>, key: ItemKey, task: Task, work_ms: i64) -> Result<Option<Self>> {
+        let holder = cx.random().max(1);
+        let task = Task { holder, held_until_ms: until_ms(cx, work_ms), ..task };
+        let Saved::Applied(version) = cx.global_lists().try_save(&key, &task, None).await? else { return Ok(None) };
+        Ok(Some(Self { key, task, version, holder, is_over: false }))
+    }
+
     /// Once the task has been removed, released or taken by another runner.
     pub fn is_over(&self) -> bool {
         self.is_over || self.task.holder != self.holder

@@ -11,5 +11,5 @@ mod watch;
 
 pub use lease::Lease;
 pub use port::{Nudge, Nudger, Nudges};
-pub use tasks::{Setback, Task, Watcher, nudge_overdue};
+pub use tasks::{Setback, Task, Watcher, listed, nudge_overdue};
 pub use watch::{Watchers, ring, watch};

@@ -103,19 +103,27 @@ impl Watcher {
         }
     }
 
-    pub async fn tasks(&self, cx: &Context<'_>) -> Result<Vec<Task>> {
-        let prefix = format!("{}/{}", cx.tenant().scope, self.name);
-        // '0' is the character after '/'.
-        let found = scan(cx, &self.worker, Some(format!("{prefix}/")), Some(&format!("{prefix}0"))).await?;
-        Ok(found.into_iter().map(|(_, task)| task).collect())
+    /// What the ids of its tasks start with.
+    pub fn prefix(&self, cx: &Context<'_>) -> String {
+        format!("{}/{}", cx.tenant().scope, self.name)
     }
+
+    pub async fn tasks(&self, cx: &Context<'_>) -> Result<Vec<Task>> {
+        Ok(listed(cx, &self.worker, &self.prefix(cx)).await?.into_iter().map(|(_, task)| task.value).collect())
+    }
+}
+
+/// The ids and tasks of the watcher with this [prefix](Watcher::prefix).
+pub async fn listed(cx: &Context<'_>, worker: &str, prefix: &str) -> Result<Vec<(String, Loaded<Task>)>> {
+    // '0' is the character after '/'.
+    scan(cx, worker, Some(format!("{prefix}/")), Some(&format!("{prefix}0"))).await
 }
 
 /// Makes good the nudges that were lost, and the runs that died. One read if the list is empty.
 pub async fn nudge_overdue(cx: &Context<'_>, worker: &str) -> Result<()> {
     if cx.nudges().is_connected() {
         let (tasks, now_ms) = (scan(cx, worker, None, None).await?, cx.now_ms());
-        let ready = tasks.into_iter().filter(|(_, task)| task.is_ready(now_ms));
+        let ready = tasks.into_iter().filter(|(_, task)| task.value.is_ready(now_ms));
         cx.nudges().send(ready.map(|(id, _)| (worker.to_owned(), id)).collect()).await;
     }
     Ok(())
@@ -126,12 +134,12 @@ async fn scan(
     worker: &str,
     mut after: Option<String>,
     before: Option<&str>,
-) -> Result<Vec<(String, Task)>> {
+) -> Result<Vec<(String, Loaded<Task>)>> {
     let mut all = Vec::new();
     loop {
         let page = cx.global_lists().scan::<Task>(&list_of(worker), after.as_deref(), before, TASKS_PER_SCAN).await?;
         after = page.get(TASKS_PER_SCAN - 1).map(|(id, _)| id.clone());
-        all.extend(page.into_iter().map(|(id, item)| (id, item.value)));
+        all.extend(page);
         if after.is_none() {
             return Ok(all);
         }

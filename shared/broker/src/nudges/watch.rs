@@ -1,13 +1,13 @@
 //! The watchers in a head. They are there, and not with the topic, so that no writer can commit without seeing them.
 
-use futures::FutureExt;
+use futures::{FutureExt, try_join};
 
 use super::Watcher;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::log::LoadedHead;
 use crate::storage::{Saved, concurrently};
-use crate::triggers;
+use crate::{lake, triggers};
 
 /// A write this soon after a watcher has caught up is taken for part of a stream.
 const STREAM_GAP_MS_MAX: i64 = 1_000;
@@ -57,7 +57,9 @@ async fn list_tasks(cx: &Context<'_>, loaded: &mut LoadedHead) -> Result<Vec<(St
     let mut before = std::mem::replace(&mut loaded.head.watchers, Watchers { stable, ..Watchers::default() });
     // The partition may be newer than its watchers: it was added to the topic, or the topic was created again.
     if before.stable == 0 {
-        for watcher in triggers::watchers_of(cx, partition.topic_id).await? {
+        let (of_triggers, of_table) =
+            try_join!(triggers::watchers_of(cx, partition.topic_id), lake::watcher_of(cx, partition.topic_id))?;
+        for watcher in of_triggers.into_iter().chain(of_table) {
             if !before.waiting.contains(&watcher) {
                 before.waiting.push(watcher);
             }

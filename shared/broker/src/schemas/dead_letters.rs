@@ -4,7 +4,6 @@
 
 use std::fmt;
 
-use futures::future::ready;
 use sha2::{Digest, Sha256};
 use wadi_envelope::TimedId;
 use wadi_protocol::ErrorCode;
@@ -13,21 +12,14 @@ use wadi_schema::Invalid;
 
 use super::Part;
 use crate::context::Context;
+use crate::dead_letters::{self, Bundle};
 use crate::error::{Error, Result};
-use crate::log::{self, Append, Appended, Candidate, Partition, Upload};
-use crate::parts;
-use crate::storage::format;
-use crate::topics::{self, Creation, Topic, TopicConfig};
+use crate::log::{self, Append, Candidate, Partition};
+use crate::topics::Topic;
 use crate::transactions::{self, Producer};
 
-/// Letters share a batch up to here, which consumers on default settings can fetch.
-const SHARED_BATCH_BYTES_MAX: usize = 512 * 1024;
 /// Of one batch's letters. A tiny record grows a hundredfold with its headers.
 const LETTERS_BYTES_MAX: usize = 64 * 1024 * 1024;
-/// No share of the flush has it, so the front does not take the letters for records that it sent.
-const NO_SLOT: u32 = u32::MAX;
-/// What a header takes in memory, besides its text.
-const HEADER_OVERHEAD_BYTES: usize = 64;
 
 pub struct Fault {
     pub(super) part: Part,
@@ -48,8 +40,7 @@ pub struct Letters {
     now_ms: i64,
     /// Their places in the batch, ascending.
     offsets: Vec<i64>,
-    /// Each is to be a batch, and has its size.
-    groups: Vec<(usize, Vec<Record>)>,
+    bundle: Bundle,
 }
 
 impl Letters {
@@ -60,10 +51,9 @@ impl Letters {
             (options.producer_id, options.producer_epoch, options.transactional) =
                 (batch.producer_id(), batch.producer_epoch(), true);
         }
-        Self { topic: topic.name.clone(), partition, options, now_ms, offsets: Vec::new(), groups: Vec::new() }
+        Self { topic: topic.name.clone(), partition, options, now_ms, offsets: Vec::new(), bundle: Bundle::default() }
     }
 
-    /// It gets a new timestamp, so that retention counts from now.
     pub fn add(&mut self, record: Record, fault: &Fault) -> Result<()> {
         let added = [
             ("reason", fault.to_string()),
@@ -71,23 +61,9 @@ impl Letters {
             ("field", fault.invalid.field().to_owned()),
             ("topic", self.topic.clone()),
             ("partition", self.partition.to_string()),
-            ("timestamp", record.timestamp.to_string()),
         ];
         self.offsets.push(record.offset);
-        let mut letter = Record { offset: 0, timestamp: self.now_ms, ..record };
-        letter
-            .headers
-            .extend(added.map(|(name, value)| (format!("wadi.dead-letter.{name}").into(), Some(value.into()))));
-        let length = |bytes: &Option<bytes::Bytes>| bytes.as_ref().map_or(0, |bytes| bytes.len());
-        let headers = letter.headers.iter().map(|(name, value)| name.len() + length(value) + HEADER_OVERHEAD_BYTES);
-        let size = length(&letter.key) + length(&letter.value) + headers.sum::<usize>();
-        match self.groups.last_mut().filter(|(total, _)| total + size <= SHARED_BATCH_BYTES_MAX) {
-            Some((total, group)) => {
-                *total += size;
-                group.push(letter);
-            }
-            None => self.groups.push((size, vec![letter])),
-        }
+        self.bundle.add(record, self.now_ms, &added);
         if self.bytes() > LETTERS_BYTES_MAX {
             let message = format!("The batch's dead letters would take more than {LETTERS_BYTES_MAX} bytes.");
             return Err(Error::kafka(ErrorCode::MESSAGE_TOO_LARGE, message));
@@ -100,7 +76,7 @@ impl Letters {
     }
 
     pub fn bytes(&self) -> usize {
-        self.groups.iter().map(|(size, _)| size).sum()
+        self.bundle.bytes()
     }
 }
 
@@ -138,18 +114,7 @@ async fn write_share(cx: &Context<'_>, mut letters: Vec<(usize, Letters)>, sourc
     // A copy of the flush finds its letters already there, unless a schema has changed and they are other letters.
     identity.update(format!("{}/{}", source.flush.nonce, source.slot));
     let nonce = identity.finalize().first_chunk().map_or(0, |bytes| u64::from_be_bytes(*bytes));
-    let (flush, attempt) = (TimedId { nonce, ..source.flush }, cx.random() as u32);
-    let mut object = vec![format::FORMAT];
-    for candidate in &mut candidates {
-        candidate.upload = Some(Upload { attempt, start: object.len() as u64 });
-        object.extend_from_slice(candidate.batch.bytes());
-    }
-    parts::upload(cx, &Upload::blob_name(flush, attempt), object.into()).await?;
-    let append =
-        Append { partition, flush, slot: NO_SLOT, after: None, batches: candidates.into_iter().map(Ok).collect() };
-    let Appended::Settled { batches, .. } = log::append(cx, &append, ready(Ok(()))).await? else {
-        return Err(Error::Unavailable("the flush is too old".to_owned()));
-    };
+    let batches = dead_letters::append(cx, partition, TimedId { nonce, ..source.flush }, candidates).await?;
     for (position, stored) in positions.into_iter().zip(batches) {
         if let Err(refusal) = stored {
             source.batches[position] = Err(refusal);
@@ -159,21 +124,16 @@ async fn write_share(cx: &Context<'_>, mut letters: Vec<(usize, Letters)>, sourc
 }
 
 async fn destination(cx: &Context<'_>, topic: &str, partition: i32) -> Result<Partition> {
-    let name = format!("{topic}.dlq");
+    let name = dead_letters::topic_for(topic);
     let refusal = |cause: &str| {
         Error::kafka(
             ErrorCode::INVALID_RECORD,
             format!("A record does not fit its schema, and can't go to {name}. {cause}"),
         )
     };
-    let for_ever = TopicConfig::check([("retention.ms".to_owned(), "-1".to_owned())].into())?;
-    match topics::create(cx, &name, 1, &for_ever).await {
-        Ok(Creation::Exists(topic)) if topic.config.compacts => Err(refusal("Compaction would erase it there.")),
-        Ok(Creation::Created(topic) | Creation::Exists(topic)) => {
-            Ok(Partition { topic_id: topic.id, index: partition % topic.partitions })
-        }
+    match dead_letters::destination(cx, &name, partition).await {
         Err(Error::Kafka(_, cause)) => Err(refusal(&cause)),
-        Err(failure) => Err(failure),
+        found => found,
     }
 }
 
@@ -190,9 +150,9 @@ async fn address(
         let joined = transactions::extend(cx, producer, admitted.clone()?, partition).await;
         joined.map_err(|refusal| transactions::refusal(refusal, false))?;
     }
-    let candidate = |(_, group): &(usize, Vec<Record>)| match Batch::build(group, &letters.options) {
+    let candidate = |group: &[Record]| match Batch::build(group, &letters.options) {
         Ok(batch) => Ok(Candidate { batch, upload: None, transaction: rest.transaction.clone() }),
         Err(cause) => Err(Error::kafka(cause.code(), cause.to_string())),
     };
-    letters.groups.iter().map(candidate).collect()
+    letters.bundle.groups().map(candidate).collect()
 }

@@ -8,6 +8,7 @@ use super::{Topic, names};
 use crate::access::quotas;
 use crate::context::Context;
 use crate::error::{Error, Result};
+use crate::lake;
 use crate::storage::{Change, Loaded};
 use crate::upkeep::due::{self, JobKind};
 
@@ -38,18 +39,21 @@ pub async fn change(
         let mut after = before.clone();
         edit(&mut after)?;
         super::sql::check(cx, Some(&before.config), &after.config)?;
+        lake::check(cx, name, Some(&before.config), &after.config)?;
         if after.partitions > before.partitions {
             quotas::reserve_partitions(cx, name, before.partitions, after.partitions, validate_only).await?;
         }
         if validate_only || after == before {
             return Ok(());
         }
+        lake::before_change(cx, &before, &after).await?;
         if !after.config.cleans_like(&before.config) {
             due::schedule_when_settled(cx, JobKind::Topic, &before.id.to_string()).await?;
         }
         super::sql::list(cx, after.id, &after.config).await?;
-        let item = NameItem { partitions: after.partitions, configs: after.config.overrides, ..item };
+        let item = NameItem { partitions: after.partitions, configs: after.config.overrides.clone(), ..item };
         if cx.storage().save(&key, &item, Some(version)).await?.is_some() {
+            lake::after_change(cx, &before, &after).await;
             return Ok(());
         }
         attempt += 1;

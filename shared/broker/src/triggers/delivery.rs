@@ -17,6 +17,7 @@ use super::{Courier, Delivery, TRIGGERS_WORKER, Undelivered, lifecycle};
 use crate::Broker;
 use crate::access::{STATUS_AGE_MS_MAX, tenants};
 use crate::context::Context;
+use crate::dead_letters::shortened;
 use crate::error::{Error, Result};
 use crate::log::{self, LoadedHead, Partition, REREADS_MAX};
 use crate::nudges::{self, Lease, Setback, Task};
@@ -37,7 +38,6 @@ const QUEUED_MS: i64 = 30_000;
 const WAIT_MS_MAX: i64 = 64_000;
 const STORAGE_BACKOFF_MS: i64 = 1_000;
 const SUSPENDED_MS: i64 = STATUS_AGE_MS_MAX;
-const REASON_BYTES_MAX: usize = 500;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TaskProgress {
@@ -78,10 +78,14 @@ impl Broker {
         Ok(TaskProgress::Settled)
     }
 
-    /// Nudges for every trigger's task that is due and in nobody's hands. For the schedule.
+    /// Nudges for every task of a trigger or a table that is due and in nobody's hands. For the schedule.
     pub async fn nudge_overdue(&self) -> Result<()> {
         let cx = Context::without_tenant(&self.process, self.process.clock.now_ms() + STEP_MS_MAX);
-        nudges::nudge_overdue(&cx, TRIGGERS_WORKER).await
+        let triggers = nudges::nudge_overdue(&cx, TRIGGERS_WORKER).await;
+        if self.lake_options().is_some() {
+            nudges::nudge_overdue(&cx, crate::lake::LAKE_WORKER).await?;
+        }
+        triggers
     }
 
     /// Without one, tasks wait for a broker that has. Only the first call counts.
@@ -423,8 +427,4 @@ async fn give_up(runner: Runner<'_>, view: &View<'_>, letters: &Letters<'_>) -> 
     let (records, reason) = (letters.records.len(), letters.reason);
     tracing::warn!(tenant, trigger, partition, records, ?reason, "records went to the dead-letter topic");
     Ok(())
-}
-
-fn shortened(text: &str) -> &str {
-    &text[..text.floor_char_boundary(REASON_BYTES_MAX)]
 }

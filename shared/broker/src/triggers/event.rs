@@ -80,7 +80,7 @@ fn comma(position: usize) -> &'static str {
 }
 
 /// No encoding of the record is shorter.
-pub fn plain_size(record: &Record) -> usize {
+fn plain_size(record: &Record) -> usize {
     let size = |bytes: &Option<Bytes>| bytes.as_ref().map_or(0, Bytes::len);
     let headers: usize = record.headers.iter().map(|(name, value)| 2 + name.len() + size(value)).sum();
     size(&record.key) + size(&record.value) + headers

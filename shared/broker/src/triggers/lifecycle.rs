@@ -6,6 +6,7 @@ use super::TRIGGERS_WORKER;
 use super::definition::{self, Start, Trigger, TriggerSettings, invalid};
 use crate::context::Context;
 use crate::error::{Error, Result};
+use crate::lake::LakeMode;
 use crate::log::{self, LoadedHead, Partition};
 use crate::nudges::{self, Task};
 use crate::offsets::{self, Advance};
@@ -60,8 +61,11 @@ pub async fn create(cx: &Context<'_>, new: NewTrigger<'_>) -> Result<Trigger> {
     if others.iter().any(|other| other.name == name) {
         return Err(exists());
     }
-    if partitions(cx, &trigger).await?.is_empty() {
+    let Some(source) = topics::find_named(cx, [&trigger.topic]).await?.pop().flatten() else {
         return Err(Error::kafka(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, format!("there is no topic {topic:?}")));
+    };
+    if source.config.lake.mode == LakeMode::Sink {
+        return Err(invalid(format!("{topic} has wadi.lake=sink, and so no log to deliver: use wadi.lake=copy")));
     }
     let on_topic = others.iter().filter(|other| other.topic == topic).count();
     if others.len() >= TRIGGERS_PER_TENANT_MAX || on_topic >= TRIGGERS_PER_TOPIC_MAX {

@@ -37,6 +37,8 @@ pub enum JobKind {
     Measure = 9,
     /// Erases expired idempotency keys. The subject says how far it has got.
     IdempotencyKeys = 10,
+    /// Wakes a topic's table, for its retention and its old snapshots. The subject is the topic's id.
+    Lake = 11,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

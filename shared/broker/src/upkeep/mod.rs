@@ -167,6 +167,7 @@ async fn run(shift: &Shift<'_>, job: &Job) -> Result<Option<i64>> {
         Ok(JobKind::EraseTenant) => Box::pin(erasure::upkeep(cx, job)).await.map(|()| None),
         Ok(JobKind::Measure) => Box::pin(crate::usage::stored::upkeep(cx, &job.subject)).await.map(|()| None),
         Ok(JobKind::IdempotencyKeys) => crate::session::idempotency::upkeep(cx, &job.subject).await.map(|()| None),
+        Ok(JobKind::Lake) => Box::pin(crate::lake::upkeep(cx, &job.subject)).await.map(|()| None),
         Err(_) => Err(Error::Unreadable(format!("this release does not know jobs of kind {}: upgrade Wadi", job.kind))),
     }
 }

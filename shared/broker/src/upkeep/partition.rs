@@ -15,7 +15,15 @@ pub fn parse(text: &str) -> Result<Partition> {
 /// When a partition that has just changed needs its job. A time in the past means now.
 pub fn due_after_sweep(cx: &Context<'_>, head: &Head, config: &TopicConfig) -> Option<i64> {
     let may_compact = config.compacts && head.ledger.clean_end.max(head.start) < head.archived_end;
-    earliest(cx, [may_compact.then_some(0), retention::due_ms(cx, head, config), head.ledger.producers_due_ms])
+    let may_have_waited = config.compacts && config.lake.is_on() && head.ledger.horizon_ms.is_some();
+    earliest(
+        cx,
+        [
+            (may_compact || may_have_waited).then_some(0),
+            retention::due_ms(cx, head, config),
+            head.ledger.producers_due_ms,
+        ],
+    )
 }
 
 pub async fn run(shift: &Shift<'_>, subject: &str) -> Result<Option<i64>> {

@@ -7,6 +7,7 @@ use super::segment::{self, Packer, Segment};
 use super::shift::{Shift, grain_ms, round_up};
 use crate::context::Context;
 use crate::error::Result;
+use crate::lake;
 use crate::log::{self, Head, LoadedHead};
 use crate::topics::TopicConfig;
 
@@ -16,6 +17,11 @@ fn limits(config: &TopicConfig) -> (Option<i64>, Option<i64>) {
     (limit(config.retention_ms), limit(config.retention_bytes))
 }
 
+/// Retention looks no further than the archive, nor beyond what the topic's table has.
+fn reach(head: &Head, config: &TopicConfig) -> i64 {
+    head.archived_end.min(lake::held_from(head, config))
+}
+
 /// A time in the past means now.
 pub fn due_ms(cx: &Context<'_>, head: &Head, config: &TopicConfig) -> Option<i64> {
     let (archive, checked) = (head.archive?, head.ledger.checked);
@@ -23,7 +29,8 @@ pub fn due_ms(cx: &Context<'_>, head: &Head, config: &TopicConfig) -> Option<i64
     let unmerged = head.roots.iter().map(|root| root.size).chain(head.entries.iter().map(|entry| entry.size));
     let may_be_over = size.is_some_and(|size| archive.size + unmerged.sum::<u64>() > size.cast_unsigned());
     let may_have_a_first = age_ms.is_some() && checked.oldest_ms.is_none();
-    if checked.start != head.start || (checked.archived_end != head.archived_end && (may_be_over || may_have_a_first)) {
+    let has_grown = checked.archived_end != reach(head, config);
+    if checked.start != head.start || (has_grown && (may_be_over || may_have_a_first)) {
         return Some(0);
     }
     let (oldest_ms, age_ms) = checked.oldest_ms.zip(age_ms)?;
@@ -35,6 +42,7 @@ struct Policy {
     expired_before_ms: i64,
     /// How far the log is over its size.
     excess: i64,
+    held_from: i64,
 }
 
 impl Policy {
@@ -59,8 +67,9 @@ pub async fn raise_start(shift: &Shift<'_>, loaded: &mut LoadedHead, config: &To
             Some(size) => log::size_bytes(cx, loaded).await?.cast_signed() - size,
             None => 0,
         };
-        checked.archived_end = head.archived_end;
-        is_cut = find_start(shift, loaded, Policy { expired_before_ms, excess }, &mut checked).await?;
+        checked.archived_end = reach(head, config);
+        let policy = Policy { expired_before_ms, excess, held_from: lake::held_from(head, config) };
+        is_cut = find_start(shift, loaded, policy, &mut checked).await?;
     }
     if checked != head.ledger.checked {
         let change = |head: &mut Head| {
@@ -73,7 +82,7 @@ pub async fn raise_start(shift: &Shift<'_>, loaded: &mut LoadedHead, config: &To
 }
 
 async fn find_start(shift: &Shift<'_>, loaded: &LoadedHead, mut policy: Policy, found: &mut Checked) -> Result<bool> {
-    let (cx, stable) = (shift.cx, loaded.head.last_stable_offset());
+    let (cx, stable) = (shift.cx, loaded.head.last_stable_offset().min(policy.held_from));
     let mut walk = archive::walk(loaded, found.start);
     for _ in 0..shift.limits.step_entries {
         let Some(entry) = walk.next(cx).await?.filter(|entry| entry.base < stable) else { return Ok(false) };

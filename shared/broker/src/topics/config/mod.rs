@@ -18,6 +18,7 @@ pub use description::{Entry, Source};
 pub use edits::{Edit, Edits};
 
 use crate::error::Result;
+use crate::lake::LakeSettings;
 use crate::schemas::Framing;
 
 /// The settings that were given a value, by name.
@@ -50,6 +51,7 @@ pub struct TopicConfig {
     pub value_framing: Framing,
     /// Records that do not fit their schema go to `TOPIC.dlq`.
     pub dead_letters: bool,
+    pub lake: LakeSettings,
     /// What all the above were read from.
     pub overrides: Overrides,
 }
@@ -77,7 +79,7 @@ impl TopicConfig {
         let cleaning = |config: &Self| {
             let retention = (config.deletes, config.retention_ms, config.retention_bytes);
             let lags = (config.min_compaction_lag_ms, config.max_compaction_lag_ms, config.delete_retention_ms);
-            (retention, config.compacts, lags, config.min_cleanable_dirty_ratio)
+            (retention, config.compacts, lags, config.min_cleanable_dirty_ratio, config.lake.is_on())
         };
         cleaning(self) == cleaning(other)
     }
@@ -117,6 +119,11 @@ impl TopicConfig {
             key_framing: Framing::of_setting(values.text("confluent.key.schema.validation")?),
             value_framing: Framing::of_setting(values.text("confluent.value.schema.validation")?),
             dead_letters: values.text("wadi.schema.on.invalid")? == "dlq",
+            lake: LakeSettings::read(
+                values.text("wadi.lake")?,
+                values.text("wadi.lake.partitioning")?,
+                values.parsed("wadi.lake.retention.ms")?,
+            )?,
             overrides,
         })
     }

@@ -18,6 +18,7 @@ use super::rewrite::Rewrite;
 use super::segment::{self, Packer, Piece};
 use super::shift::Shift;
 use crate::error::{Error, Result};
+use crate::lake;
 use crate::log::{self, Head, LoadedHead, Partition};
 use crate::topics::TopicConfig;
 
@@ -41,6 +42,12 @@ impl<'a> Cleaner<'a> {
 
     /// False if there is nothing to do now.
     pub async fn step(&mut self, loaded: &mut LoadedHead) -> Result<bool> {
+        // A topic that has just got a table: what earlier passes had come to waits until the table has it.
+        let ledger = &loaded.head.ledger;
+        let reached = ledger.pass.as_ref().map_or(ledger.clean_end, |pass| pass.upto);
+        if self.config.compacts && reached > lake::held_from(&loaded.head, self.config) {
+            return Ok(false);
+        }
         match (loaded.head.ledger.pass.clone(), self.config.compacts) {
             (None, false) => return Ok(false),
             (None, true) => {

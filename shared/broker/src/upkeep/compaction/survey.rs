@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::context::Context;
 use crate::error::Result;
+use crate::lake;
 use crate::log::{LoadedHead, PageRef};
 use crate::topics::TopicConfig;
 use crate::upkeep::shift::{grain_ms, round_up, settle_ms};
@@ -30,7 +31,7 @@ pub async fn survey(cx: &Context<'_>, loaded: &LoadedHead, config: &TopicConfig)
         return Ok(Survey::default());
     }
     let from = head.ledger.clean_end.max(head.start);
-    let mut dirty = from..head.last_stable_offset().min(head.archived_end).max(from);
+    let mut dirty = from..head.last_stable_offset().min(head.archived_end).min(lake::held_from(head, config)).max(from);
 
     let mut ripe_ms = None;
     if config.min_compaction_lag_ms > 0
