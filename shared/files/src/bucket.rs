@@ -28,7 +28,9 @@ pub struct Bucket {
 impl Bucket {
     // Boxed, so that the SDK's very deep futures are compiled here once and not in every main.
     pub fn open<'a>(name: &'a str, prefix: &'a str) -> BoxFuture<'a, Result<Self, FilesError>> {
-        Box::pin(async move { Ok(Self::new(&wadi_aws::load_config(&[Service::S3]).await.map_err(FilesError)?, name, prefix)) })
+        Box::pin(async move {
+            Ok(Self::new(&wadi_aws::load_config(&[Service::S3]).await.map_err(FilesError)?, name, prefix))
+        })
     }
 
     pub fn new(config: &SdkConfig, name: &str, prefix: &str) -> Self {

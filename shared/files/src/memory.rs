@@ -48,7 +48,8 @@ impl Files for MemoryFiles {
         check_folder(folder)?;
         let (files, start) = (self.lock(), Bound::Excluded(after.unwrap_or_default().max(folder)));
         let inside = files.range::<str, _>((start, Bound::Unbounded)).take_while(|(path, _)| path.starts_with(folder));
-        let listed = inside.map(|(path, bytes)| Listed { path: path.clone(), bytes: bytes.len() as u64, modified_ms: None });
+        let listed =
+            inside.map(|(path, bytes)| Listed { path: path.clone(), bytes: bytes.len() as u64, modified_ms: None });
         Ok(listed.take(limit).collect())
     }
 

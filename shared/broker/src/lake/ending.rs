@@ -64,11 +64,13 @@ impl Round {
     async fn tell_partitions(&mut self, tick_ms: i64, is_complete: bool) -> Result<bool> {
         let (topic, cx) = (&self.topic, self.topic.cx());
         // Any round works out afresh when the next is due, so an earlier job that is listed will do.
-        let is_sooner = |due_ms: &i64| self.state.due_ms.is_none_or(|listed| listed <= cx.now_ms() || *due_ms < listed);
-        let due_ms = self.due_ms.filter(is_sooner);
+        let subject = topic.id().to_string();
+        let listed_ms = self.state.due_ms.filter(|at_ms| *at_ms > cx.now_ms() && self.state.due_topic == subject);
+        let is_sooner = |due_ms: &i64| listed_ms.is_none_or(|listed_ms| *due_ms < listed_ms);
+        let due_ms = self.due_ms.into_iter().chain(self.chores.due_ms).min().filter(is_sooner);
         if let Some(due_ms) = due_ms {
-            due::schedule(&cx, JobKind::Lake, &topic.id().to_string(), due_ms).await?;
-            self.state.due_ms = Some(due_ms);
+            due::schedule(&cx, JobKind::Lake, &subject, due_ms).await?;
+            (self.state.due_ms, self.state.due_topic) = (Some(due_ms), subject);
         }
         if self.has_committed {
             self.state.next_ms = if self.is_behind { 0 } else { tick_ms };
@@ -80,7 +82,8 @@ impl Round {
             }
             self.state.warnings.clone_from(&self.warnings);
         }
-        if self.has_committed || has_news || due_ms.is_some() {
+        if self.has_committed || has_news || due_ms.is_some() || self.chores != self.state.chores {
+            self.state.chores = self.chores;
             self.state.write(&cx, topic.name()).await?;
         }
         // Read again, so that a topic which has just stopped being a sink keeps its log.

@@ -18,7 +18,7 @@ pub use reader::{LakeReader, ReadMark};
 pub use round::{LakeProgress, Round, TableWriter};
 pub use settings::{LakeMode, LakePeriod, LakeSettings};
 pub(crate) use settings::{check, held_from};
-pub use status::TableStatus;
+pub use status::{Chores, TableStatus};
 pub use tasks::{LAKE_WORKER, one_per_table, table_of};
 pub(crate) use tasks::{after_change, before_change, upkeep, watcher_of};
 pub use topic::LakeTopic;

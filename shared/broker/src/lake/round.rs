@@ -12,7 +12,7 @@ use futures::future::BoxFuture;
 use uuid::Uuid;
 
 use super::LakeTopic;
-use super::status::State;
+use super::status::{Chores, State};
 use super::tasks::{self, EVERY_PARTITION, LAKE_WORKER};
 use super::topic::STEP_MS_MAX;
 use crate::Broker;
@@ -57,6 +57,7 @@ pub struct Round {
     pub(super) has_committed: bool,
     pub(super) is_behind: bool,
     pub(super) due_ms: Option<i64>,
+    pub chores: Chores,
     pub(super) warnings: Vec<String>,
 }
 
@@ -173,6 +174,7 @@ async fn work(broker: &Arc<Broker>, writer: &dyn TableWriter, task: &str, budget
     if until_ms > started_ms {
         return Ok(LakeProgress::Wait { until_ms });
     }
+    let follows_failure = own.as_ref().is_some_and(|(_, own)| own.value.holder != 0 || own.value.setback.is_some());
     let Some(lease) = take_lease(&cx, table, topic_id, own).await? else {
         return Ok(LakeProgress::Wait { until_ms: tick_ms });
     };
@@ -185,12 +187,17 @@ async fn work(broker: &Arc<Broker>, writer: &dyn TableWriter, task: &str, budget
         stop_ms: started_ms + budget_ms,
         listed,
         taken: BTreeMap::new(),
+        chores: state.as_ref().map(|state| state.chores).unwrap_or_default(),
         state: state.unwrap_or_default(),
         has_committed: false,
         is_behind: false,
         due_ms: None,
         warnings: Vec::new(),
     };
+    if follows_failure {
+        // It may have left files behind, or a commit of which nothing was noted.
+        round.chores.due_by(started_ms);
+    }
     let written = match round.survey().boxed().await {
         Ok(()) => writer.write(&mut round).await,
         Err(failure) => Err(failure.to_string()),
@@ -216,6 +223,7 @@ impl Round {
     /// Turns the task for every partition into a task for each.
     async fn survey(&mut self) -> Result<()> {
         let Some((key, survey)) = self.listed.remove(&EVERY_PARTITION) else { return Ok(()) };
+        self.chores.due_by(self.topic.now_ms());
         let (topic, watcher) = (self.topic.clone(), tasks::watcher(self.topic.id()));
         let unlisted: Vec<i32> =
             (0..topic.partition_count()).filter(|index| !self.listed.contains_key(index)).collect();

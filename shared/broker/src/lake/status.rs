@@ -25,6 +25,30 @@ pub(super) struct State {
     pub due_ms: Option<i64>,
     #[prost(string, repeated, tag = "5")]
     pub warnings: Vec<String>,
+    #[prost(message, required, tag = "6")]
+    pub chores: Chores,
+    /// The id of the topic that upkeep was asked about.
+    #[prost(string, tag = "7")]
+    pub due_topic: String,
+}
+
+/// What the writer keeps between rounds, to tell when a table needs merging, retention or cleaning.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct Chores {
+    /// Since they were last done.
+    #[prost(uint32, tag = "1")]
+    pub commits: u32,
+    /// When time alone makes them due. There is a round then, even if nothing is written.
+    #[prost(int64, optional, tag = "2")]
+    pub due_ms: Option<i64>,
+    #[prost(int64, tag = "3")]
+    pub collected_ms: i64,
+}
+
+impl Chores {
+    pub fn due_by(&mut self, at_ms: i64) {
+        self.due_ms = Some(self.due_ms.map_or(at_ms, |due_ms| due_ms.min(at_ms)));
+    }
 }
 
 impl State {
