@@ -87,7 +87,7 @@ pub struct Extent {
     pub partition: i32,
     pub start: i64,
     pub end: i64,
-    /// Changes with each pass of compaction, which removes records only below `compacted_end`.
+    /// Changes with each erasure, and each pass of compaction, which removes records only below `compacted_end`.
     pub compaction: i64,
     pub compacted_end: i64,
 }
@@ -211,7 +211,7 @@ impl<'a> Bridge<'a> {
 
 fn extent(LoadedHead { partition, head, .. }: &LoadedHead) -> Extent {
     let (compacted_end, horizon_ms) = (head.ledger.clean_end, head.ledger.horizon_ms.unwrap_or(0));
-    let compaction = compacted_end ^ horizon_ms.reverse_bits();
+    let compaction = compacted_end ^ horizon_ms.reverse_bits() ^ head.erasures.rotate_left(40).cast_signed();
     Extent { partition: partition.index, start: head.start, end: head.last_stable_offset(), compaction, compacted_end }
 }
 

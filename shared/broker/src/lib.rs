@@ -11,6 +11,7 @@ mod cache;
 mod cluster;
 mod context;
 mod dead_letters;
+pub mod erasure;
 mod error;
 mod fronts;
 mod groups;

@@ -9,6 +9,7 @@ mod input;
 mod json;
 mod protobuf;
 mod schema;
+mod select;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -20,6 +21,7 @@ pub use error::{Invalid, SchemaError};
 pub use frame::Framed;
 pub use input::Strings;
 pub use schema::{Format, References, Schema};
+pub use select::{Presence, Sought};
 pub use topic::TopicSchema;
 
 /// One schema's text. It fits one item of the table, with its references' names.

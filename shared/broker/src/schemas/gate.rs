@@ -97,8 +97,7 @@ impl Gate {
         if plain == Some(Ok(())) {
             return Ok(None);
         }
-        let name = if self.part == Part::Key { "__key_schema_id" } else { "__value_schema_id" };
-        let header = headers.iter().rfind(|(key, _)| key == name).and_then(|(_, value)| value.as_deref());
+        let (name, header) = (self.part.header_name(), self.part.schema_header(headers));
         let joined = header.map(|header| [header, data].concat());
         let frame = match joined.as_deref().unwrap_or(data) {
             _ if !self.takes_frames() => None,

@@ -1,6 +1,7 @@
 //! Schemas: the registry that stores them, and the check that produced records pass. `docs/schemas.md` has the rules.
 
 mod dead_letters;
+mod decoder;
 mod gate;
 mod memory;
 pub mod registry;
@@ -8,6 +9,7 @@ mod screening;
 #[cfg(test)]
 mod tests;
 
+pub use decoder::Decoder;
 pub use memory::Schemas;
 pub use screening::Screening;
 
@@ -31,7 +33,7 @@ impl Framing {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Part {
+pub enum Part {
     Key,
     Value,
 }
@@ -48,6 +50,15 @@ impl Part {
 
     fn subject(self, topic: &str) -> String {
         format!("{topic}-{}", self.name())
+    }
+
+    fn header_name(self) -> &'static str {
+        if self == Self::Key { "__key_schema_id" } else { "__value_schema_id" }
+    }
+
+    /// Confluent's serializers may put the frame in a header.
+    fn schema_header(self, headers: &[(bytes::Bytes, Option<bytes::Bytes>)]) -> Option<&[u8]> {
+        headers.iter().rfind(|(name, _)| name == self.header_name()).and_then(|(_, value)| value.as_deref())
     }
 }
 

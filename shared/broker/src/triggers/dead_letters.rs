@@ -1,5 +1,6 @@
 //! Where records go that a target will not take.
 
+use wadi_envelope::TimedId;
 use wadi_protocol::records::Record;
 
 use super::definition::{self, Trigger};
@@ -16,7 +17,7 @@ pub struct Letters<'a> {
 }
 
 /// When this returns they are durable. After an error they may be there too, and are written again.
-pub async fn write(cx: &Context<'_>, trigger: &Trigger, letters: &Letters<'_>) -> Result<()> {
+pub async fn write(cx: &Context<'_>, trigger: &Trigger, flush: TimedId, letters: &Letters<'_>) -> Result<()> {
     let name = &trigger.settings.dead_letter_topic;
     let written = async {
         // Two triggers that were created at once may each have passed this check.
@@ -35,7 +36,7 @@ pub async fn write(cx: &Context<'_>, trigger: &Trigger, letters: &Letters<'_>) -
             ];
             bundle.add(record.clone(), cx.now_ms(), &headers);
         }
-        bundle.write(cx, partition, cx.timed_id()).await
+        bundle.write(cx, partition, flush).await
     };
     written.await.map_err(|cause| Error::Unavailable(format!("cannot write dead letters to {name}: {cause}")))
 }

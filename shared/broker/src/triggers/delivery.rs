@@ -174,6 +174,8 @@ struct Turn {
     _slot: Option<Slot>,
     ends_ms: i64,
     reader: Reader,
+    /// The head's count when the reader began.
+    erasures: u64,
 }
 
 /// What one step has read.
@@ -274,7 +276,8 @@ impl<'a> Visit<'a> {
             Some(turn) => turn,
             None => {
                 let mut slot = runner.courier.slot(format!("{}/{}", view.cx.tenant().scope, view.trigger.name)).boxed();
-                let begin = |slot| Turn { _slot: slot, ends_ms: runner.now_ms() + TURN_MS, reader: Reader::at(0) };
+                let begin =
+                    |slot| Turn { _slot: slot, ends_ms: runner.now_ms() + TURN_MS, reader: Reader::at(0), erasures: 0 };
                 let Some(slot) = (&mut slot).now_or_never() else {
                     self.turn = Some(begin(self.queue(slot).await?));
                     return Ok(());
@@ -282,8 +285,8 @@ impl<'a> Visit<'a> {
                 begin(slot)
             }
         };
-        if turn.reader.position() != view.from {
-            turn.reader = Reader::at(view.from);
+        if (turn.reader.position(), turn.erasures) != (view.from, view.loaded.head.erasures) {
+            (turn.reader, turn.erasures) = (Reader::at(view.from), view.loaded.head.erasures);
         }
         self.deliver(&view, &mut turn.reader).boxed().await?;
         self.turn = Some(turn);
@@ -421,7 +424,12 @@ async fn commit(cx: &Context<'_>, view: &View<'_>, fence: i64, to: i64) -> Resul
 
 async fn give_up(runner: Runner<'_>, view: &View<'_>, letters: &Letters<'_>) -> Result<()> {
     let cx = runner.renew(&view.cx);
-    dead_letters::write(&cx, &view.trigger, letters).boxed().await?;
+    // The id is drawn first, so an erasure that this look misses will meet the letters, or fence them.
+    let flush = cx.timed_id();
+    if log::head(&cx, view.loaded.partition).await?.head.erasures != view.loaded.head.erasures {
+        return Err(Error::Vanished("what was read before an erasure".to_owned()));
+    }
+    dead_letters::write(&cx, &view.trigger, flush, letters).boxed().await?;
     runner.broker.send_notices().await;
     let (tenant, trigger, partition) = (cx.tenant().name(), view.trigger.name.as_str(), letters.partition);
     let (records, reason) = (letters.records.len(), letters.reason);

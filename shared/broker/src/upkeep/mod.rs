@@ -3,6 +3,7 @@
 mod archive;
 mod compaction;
 pub mod due;
+mod eraser;
 mod ledger;
 mod leftovers;
 mod merge;
@@ -20,6 +21,7 @@ mod topic;
 use std::collections::BTreeMap;
 
 use due::{DUE_PARTITION, Job, JobKind, PARTITIONS_DUE_PARTITION};
+pub use eraser::Eraser;
 pub use ledger::{Ledger, stop_rewrites};
 use shift::{Limits, Shift, in_turns, round_up};
 use wadi_store::Version;

@@ -25,7 +25,7 @@ const BUNDLE_STEPS_MAX: u64 = 4;
 
 /// How far a round has come. What it says stays true for ever, so it is safe to resume from any copy.
 #[derive(Clone, PartialEq, prost::Message)]
-struct Round {
+pub struct Round {
     #[prost(int64, tag = "1")]
     fence_ms: i64,
     /// The sort key of the last dirty item that was visited.
@@ -33,7 +33,7 @@ struct Round {
     after: Option<String>,
     /// The visited heads name no upload that is older than this, and never will.
     #[prost(int64, tag = "3")]
-    keep_from_ms: i64,
+    pub keep_from_ms: i64,
 }
 
 /// A partition on the dirty list. Its head was read after its item.
@@ -51,9 +51,7 @@ pub async fn run(shift: &Shift<'_>) -> Result<Option<i64>> {
     };
     let mut is_over = false;
     while !is_over {
-        let visited_all = visit_next(shift, &mut round).await?;
-        let keep_from = format!("{UPLOADS_PREFIX}{}", key_number(round.keep_from_ms));
-        is_over = visited_all && shift.erase_blobs(UPLOADS_PREFIX, Some(&keep_from)).await?;
+        is_over = step(shift, &mut round).await?;
         if !is_over && !shift.may_go_on() {
             storage.try_save(&key, &round, stored).await?;
             return Ok(Some(cx.now_ms()));
@@ -67,7 +65,14 @@ pub async fn run(shift: &Shift<'_>) -> Result<Option<i64>> {
     Ok((!is_quiet).then(|| round_up(round.fence_ms + settle_ms(cx) + 1, settle_ms(cx))))
 }
 
-async fn begin(cx: &Context<'_>) -> Result<Round> {
+/// Says whether the round is over.
+pub async fn step(shift: &Shift<'_>, round: &mut Round) -> Result<bool> {
+    let visited_all = visit_next(shift, round).await?;
+    let keep_from = format!("{UPLOADS_PREFIX}{}", key_number(round.keep_from_ms));
+    Ok(visited_all && shift.erase_blobs(UPLOADS_PREFIX, Some(&keep_from)).await?)
+}
+
+pub async fn begin(cx: &Context<'_>) -> Result<Round> {
     let fence_ms = cx.now_ms() - settle_ms(cx);
     let raise = |stored: Option<Fence>| match stored {
         Some(stored) if stored.fence_ms >= fence_ms => Ok((Change::Keep, ())),

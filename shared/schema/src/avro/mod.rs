@@ -7,6 +7,7 @@ mod decode;
 mod encode;
 mod logical;
 mod parse;
+mod select;
 mod walk;
 
 use std::collections::HashMap;

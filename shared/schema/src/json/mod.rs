@@ -3,6 +3,7 @@
 mod coerce;
 mod compare;
 mod documents;
+mod select;
 
 use std::sync::{Arc, OnceLock};
 

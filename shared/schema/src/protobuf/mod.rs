@@ -5,6 +5,7 @@ mod compare;
 mod compile;
 mod convert;
 mod print;
+mod select;
 mod walk;
 
 use std::collections::HashSet;

@@ -2,6 +2,7 @@ mod avro;
 mod catalog;
 mod json;
 mod protobuf;
+mod select;
 
 use crate::{Format, References, Schema, Strings, TopicSchema};
 
