@@ -7,6 +7,7 @@ mod broker;
 mod completions;
 mod cost;
 mod deliveries;
+mod erase;
 mod http;
 mod kafka;
 mod metering;
@@ -60,6 +61,8 @@ enum Command {
     Storage(storage::Command),
     /// Bring back the objects that a table restored to an earlier time names
     Restore(restore::Flags),
+    /// Erase one person's records from a topic, its dead letters and its table
+    Erase(Box<erase::Flags>),
     /// Manage tenants, each of which sees a Kafka cluster of its own
     Tenant(tenant::Flags),
     /// Deliver a topic's records to a Lambda function or a URL
@@ -90,6 +93,7 @@ async fn run() -> Result<(), Fatal> {
         Command::Completions(flags) => completions::run(flags),
         Command::Storage(command) => storage::run(command).await,
         Command::Restore(flags) => restore::run(flags).await,
+        Command::Erase(flags) => erase::run(*flags).await,
         Command::Tenant(flags) => tenant::run(flags).await,
         Command::Trigger(flags) => trigger::run(*flags).await,
         Command::User(flags) => user::run(flags).await,

@@ -25,8 +25,12 @@ impl OperatorFlags {
         Ok(self.engine.url()?)
     }
 
-    pub async fn open(&self) -> Result<Broker, Fatal> {
+    pub fn start_logging(&self) {
         crate::start_logging(&self.log);
+    }
+
+    pub async fn open(&self) -> Result<Broker, Fatal> {
+        self.start_logging();
         let url = self.engine.url()?;
         if url == EngineUrl::Memory {
             return Err("memory:// is not shared with any broker: name another engine".into());

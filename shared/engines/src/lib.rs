@@ -63,6 +63,15 @@ pub async fn is_in_use(url: &EngineUrl) -> Result<bool, OpenError> {
     }
 }
 
+/// Takes deleted data out of SQLite's log, and if it `rebuilds`, out of all its pages. Other engines have no such step.
+#[cfg(feature = "sqlite")]
+pub async fn scrub(url: &EngineUrl, rebuilds: bool) -> Result<(), OpenError> {
+    match url {
+        EngineUrl::Sqlite { path, .. } => sqlite::scrub(path.clone(), rebuilds).await,
+        _ => Ok(()),
+    }
+}
+
 /// Creates what the engine lacks, checks the rest, and names what it created.
 pub async fn init(url: &EngineUrl) -> Result<Vec<String>, OpenError> {
     match url {

@@ -4,6 +4,7 @@
 // The handlers' futures nest deeper than the default allows.
 #![recursion_limit = "256"]
 
+mod erasure;
 mod notices;
 mod outbox;
 mod records;
@@ -52,8 +53,8 @@ impl Sql {
     }
 
     /// For a command, which ends too soon for [`Self::start`] to have sent its notices.
-    pub fn carry_notices_of(self, broker: &Broker) {
-        broker.add_carrier(Arc::new(notices::Direct(self.database)));
+    pub fn carry_notices_of(&self, broker: &Broker) {
+        broker.add_carrier(Arc::new(notices::Direct(self.database.clone())));
     }
 
     /// Works until the result is dropped. `inbox` is that of the broker's own front.

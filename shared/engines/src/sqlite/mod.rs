@@ -2,6 +2,7 @@
 
 mod file;
 mod reads;
+mod scrub;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -57,6 +58,12 @@ pub async fn open(path: PathBuf, sync: bool) -> Result<Store, OpenError> {
     let opened = tokio::task::spawn_blocking(move || start(&path, sync)).await;
     let sqlite = opened.map_err(|error| OpenError(format!("opening SQLite failed: {error}")))??;
     Ok(Store::new(sqlite.clone(), sqlite))
+}
+
+pub async fn scrub(path: PathBuf, rebuilds: bool) -> Result<(), OpenError> {
+    let scrubbed =
+        tokio::task::spawn_blocking(move || scrub::scrub(&file::open_for_writing(&path, true)?, &path, rebuilds));
+    scrubbed.await.map_err(|error| OpenError(format!("scrubbing SQLite failed: {error}")))?
 }
 
 fn start(path: &Path, sync: bool) -> Result<Sqlite, OpenError> {

@@ -93,13 +93,14 @@ impl Mirror {
         execute(database, sql, &[&self.id, &DROPPED]).await.map(drop)
     }
 
-    /// Adds the records from `self.next` up to `next`, in the commit that moves it there.
+    /// Adds the records from `self.next` up to `next`, in the commit that moves it there. An erasure changes
+    /// `compaction`, which stops what was read before it.
     pub async fn append(&self, database: &Database, records: &[Record], next: i64) -> Result<(), Failure> {
         let appended = database.run_repeatable(STEP_BYTES, |connection| async move {
             connection.batch_execute("BEGIN").await?;
             let sql = "UPDATE wadi_record_partitions SET next_offset = $2
-                       WHERE id = $1 AND next_offset = $3 AND start_offset = $4";
-            if connection.execute(sql, &[&self.id, &next, &self.next, &self.start]).await? == 1 {
+                       WHERE id = $1 AND next_offset = $3 AND start_offset = $4 AND compaction = $5";
+            if connection.execute(sql, &[&self.id, &next, &self.next, &self.start, &self.compaction]).await? == 1 {
                 let sink = connection.copy_in("COPY wadi_record_rows FROM STDIN (FORMAT binary)").await?;
                 // The last is jsonb, in its own binary form.
                 let types = [Type::INT8, Type::INT8, Type::TIMESTAMPTZ, Type::BYTEA, Type::BYTEA, Type::BYTEA];

@@ -50,7 +50,7 @@ impl World {
     /// The person is in a segment, below the log's start, in an aborted transaction, in a spilled page, in the head,
     /// and in an upload that another topic shares.
     async fn crowded() -> Self {
-        let world = Self::new(&[("wadi.inline", "true")]).await;
+        let world = Self::new(&[("wadi.storage.class", "inline")]).await;
         topics::testing::create(&world.node, "other", 1, &[]).await;
         world.write(&[PERSON, "a"]).await;
         world.write(&["b", PERSON, "c"]).await;
@@ -165,7 +165,8 @@ async fn no_trace_is_left_and_every_other_record_keeps_its_offset() {
 
     let report = world.erase(&by_key()).await;
 
-    assert_eq!((erased(&report, TOPIC), report.causes), (12, vec![]));
+    // The merge has dropped the twelfth, which was below the start.
+    assert_eq!((erased(&report, TOPIC), report.causes), (11, vec![]));
     world.assert_gone().await;
     assert_eq!(world.keys().await, without_the_person(before));
     assert_eq!(world.node.records_from(TOPIC, 1, 0).await, []);
@@ -174,7 +175,7 @@ async fn no_trace_is_left_and_every_other_record_keeps_its_offset() {
 }
 
 #[tokio::test]
-async fn a_dry_run_counts_the_same_and_writes_nothing() {
+async fn a_dry_run_counts_every_place_and_writes_nothing() {
     let world = World::crowded().await;
     let node = world.cluster.node().await;
 
@@ -182,6 +183,22 @@ async fn a_dry_run_counts_the_same_and_writes_nothing() {
 
     assert_eq!((erased(&report, TOPIC), report.causes), (12, vec![]));
     assert!(node.tap.operations().iter().all(|operation| !operation.kind.is_write()));
+}
+
+#[tokio::test]
+async fn the_part_of_a_segment_below_the_logs_start_is_searched_too() {
+    let world = World::new(&[]).await;
+    for keys in [&[PERSON][..], &["a"; 20]] {
+        world.write(keys).await;
+    }
+    world.settle().await;
+    log::advance_start(&world.node.context(), world.partition, Some(1)).await.unwrap();
+    world.settle().await;
+
+    assert_eq!(erased(&world.erase(&by_key()).await, TOPIC), 1);
+
+    world.assert_gone().await;
+    assert_eq!(world.keys().await.len(), 20);
 }
 
 #[tokio::test]
@@ -238,7 +255,7 @@ async fn uploads_that_nothing_names_go_and_their_flush_can_not_commit_later() {
 #[tokio::test]
 async fn a_record_from_a_clock_that_is_ahead_is_waited_for_or_reported() {
     for (ahead_ms, is_erased) in [(300_000, true), (86_400_000, false)] {
-        let world = World::new(&[("wadi.inline", "true")]).await;
+        let world = World::new(&[("wadi.storage.class", "inline")]).await;
         let mut flush = world.node.new_flush(vec![share(TOPIC, 0, [world.batch(&[PERSON])])]);
         flush.id.time_ms += ahead_ms;
         assert_eq!(offsets(&world.node.flush(&flush).await[0]), [Ok(0)]);
