@@ -32,6 +32,9 @@ pub struct Flags {
     /// What becomes of a record whose value --where can't decode
     #[arg(long, value_name = "CHOICE", default_value = "report", conflicts_with_all = ["key", "key_hex", "key_base64"])]
     undecodable: Choice,
+    /// The table that the topic once had has been deleted, so it is no error to find none
+    #[arg(long)]
+    table_is_gone: bool,
     /// Do not end with a VACUUM of SQLite or PostgreSQL. SQLite's makes writers wait
     #[arg(long)]
     no_vacuum: bool,
@@ -110,7 +113,14 @@ pub async fn run(flags: Flags) -> Result<(), Fatal> {
         Choice::Erase => Undecodable::Erase,
     };
     let criterion = flags.person.criterion()?;
-    let order = Order { tenant: flags.tenant, topic: flags.topic, criterion, undecodable, is_dry_run: flags.dry_run };
+    let order = Order {
+        tenant: flags.tenant,
+        topic: flags.topic,
+        criterion,
+        undecodable,
+        is_dry_run: flags.dry_run,
+        is_table_gone: flags.table_is_gone,
+    };
 
     let mut settings = Settings::default();
     (settings.upkeep_settle_ms, settings.metering) = (flags.upkeep_settle_ms, true);

@@ -5,7 +5,7 @@ use wadi_protocol::records::Record;
 use crate::context::Context;
 use crate::error::Result;
 use crate::topics::{self, Topic};
-use crate::triggers;
+use crate::{dead_letters, lake, triggers};
 
 /// Each time that a record becomes a dead letter, it gets one more of these.
 const SOURCE_HEADER: &str = "wadi.dead-letter.topic";
@@ -15,13 +15,16 @@ const TRIGGERS_SUFFIX: &str = ".dead-letters";
 pub struct Member {
     pub name: String,
     pub topic: Option<Topic>,
-    /// It exists, or has left a table behind.
-    pub is_known: bool,
+    pub has_had_table: bool,
     /// It may also have records that come from elsewhere.
     pub is_shared: bool,
 }
 
 impl Member {
+    pub fn is_known(&self) -> bool {
+        self.topic.is_some() || self.has_had_table
+    }
+
     pub fn has_from(&self, source: &str, record: &Record) -> bool {
         let names_it = |(name, value): &(bytes::Bytes, Option<bytes::Bytes>)| {
             name == SOURCE_HEADER && value.as_deref() == Some(source.as_bytes())
@@ -42,13 +45,13 @@ pub async fn of(cx: &Context<'_>, name: &str) -> Result<Vec<Member>> {
             continue;
         }
         let topic = all.iter().find(|topic| topic.name == name).cloned();
-        let is_known = topic.is_some();
-        if is_known || family.is_empty() {
-            pending.push_back((format!("{name}.dlq"), is_shared));
+        let member = Member { has_had_table: lake::has_had_table(cx, &name).await?, name, topic, is_shared };
+        if member.is_known() || family.is_empty() {
+            pending.push_back((dead_letters::topic_for(&member.name), is_shared));
         }
-        let own = triggers.iter().filter(|trigger| trigger.topic == name);
+        let own = triggers.iter().filter(|trigger| trigger.topic == member.name);
         pending.extend(own.map(|trigger| (trigger.settings.dead_letter_topic.clone(), true)));
-        family.push(Member { name, topic, is_known, is_shared });
+        family.push(member);
     }
     Ok(family)
 }

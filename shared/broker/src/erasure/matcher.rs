@@ -53,6 +53,10 @@ impl<'a> Matcher<'a> {
         Ok(Self { criterion: &order.criterion, decoder, sought: Sought::new(text), paths, has_schema })
     }
 
+    pub fn paths(&self) -> &[String] {
+        &self.paths
+    }
+
     pub fn has_schema(&self) -> bool {
         self.has_schema
     }

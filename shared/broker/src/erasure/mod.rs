@@ -23,6 +23,8 @@ use crate::error::{Error, Result};
 use crate::log::{self, LoadedHead, Partition};
 use crate::upkeep::Eraser;
 
+/// The [place](Keeper::place) of tables.
+pub const LAKE: &str = "lake";
 const LOG: &str = "log";
 const HEADS_AT_ONCE: usize = 256;
 /// A dead letter may itself become one.
@@ -60,6 +62,8 @@ pub struct Order {
     pub undecodable: Undecodable,
     /// Only counts.
     pub is_dry_run: bool,
+    /// A table that the topic once had is known to be gone, so it is no fault that none is found.
+    pub is_table_gone: bool,
 }
 
 pub type Failure = Box<dyn std::error::Error + Send + Sync>;
@@ -76,6 +80,11 @@ pub trait Keeper: Send + Sync {
 
     /// Shows every record of the sieve's topic to it, and unless it is a dry run, erases those that it takes.
     async fn erase(&self, sieve: &mut Sieve<'_>) -> Result<(), Failure>;
+
+    /// A settling period later: removes what writers have stored in vain, who had read the records before they went.
+    async fn tidy(&self, _sieve: &mut Sieve<'_>) -> Result<(), Failure> {
+        Ok(())
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -128,7 +137,7 @@ impl<'a> Run<'a> {
     async fn all(mut self) -> Result<Report> {
         let (order, family) = (self.order, self.family().await?);
         let deleted = self.eraser.deleted_topics(&family.iter().map(|it| it.name.as_str()).collect::<Vec<_>>()).await?;
-        if deleted.is_empty() && !family.iter().any(|member| member.is_known && !member.is_shared) {
+        if deleted.is_empty() && !family.iter().any(|member| member.is_known() && !member.is_shared) {
             let cause = format!("there is no topic {:?}, and nothing is left of one: check the name", order.topic);
             return Err(Error::kafka(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, cause));
         }
@@ -152,6 +161,11 @@ impl<'a> Run<'a> {
             self.settle(&self.family().await?).await?;
             let (family, erased) = (self.family().await?, self.report.erased());
             self.tidy(&family[0]).await?;
+            for keeper in self.keepers {
+                let mut sieve = Sieve::new(order, self.matcher, &family[0]);
+                keeper.tidy(&mut sieve).await.unwrap_or_else(|failure| sieve.leave(failure));
+                self.count(keeper.place(), sieve);
+            }
             self.pass(&family[1..]).await?;
             if self.report.erased() == erased {
                 return Ok(self.conclude());
@@ -200,9 +214,13 @@ impl<'a> Run<'a> {
                 let from = self.sifted.entry(partition).or_default();
                 Box::pin(self.eraser.sift(partition, from, &mut sieve)).await?;
             }
+            if sieve.expects_a_table() && !self.keepers.iter().any(|keeper| keeper.place() == LAKE) {
+                let cure = "give the broker's --data-lake, or --table-is-gone";
+                self.report.note(format!("{} has had a table, which was not searched: {cure}", member.name));
+            }
             self.count(LOG, sieve);
             self.tidy(member).await?;
-            for keeper in self.keepers.iter().filter(|keeper| member.is_known && !keeper.feeds_the_log()) {
+            for keeper in self.keepers.iter().filter(|keeper| member.is_known() && !keeper.feeds_the_log()) {
                 self.ask(*keeper, member).await;
                 // A table may have served the log's readers.
                 self.tidy(member).await?;
@@ -224,9 +242,7 @@ impl<'a> Run<'a> {
     /// One place that fails keeps no other from being erased.
     async fn ask(&mut self, keeper: &dyn Keeper, member: &Member) {
         let (place, mut sieve) = (keeper.place(), Sieve::new(self.order, self.matcher, member));
-        if let Err(failure) = keeper.erase(&mut sieve).await {
-            sieve.leave(failure);
-        }
+        keeper.erase(&mut sieve).await.unwrap_or_else(|failure| sieve.leave(failure));
         // It has looked at everything again.
         if let Some(tally) = self.report.places.get_mut(&(member.name.clone(), place)) {
             *tally = Tally { erased: tally.erased, ..Tally::default() };

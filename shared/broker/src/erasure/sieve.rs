@@ -6,7 +6,7 @@ use wadi_protocol::records::Record;
 
 use super::family::Member;
 use super::matcher::{Matcher, Verdict};
-use super::{CAUSES_MAX, Order, Undecodable};
+use super::{CAUSES_MAX, Criterion, Order, Undecodable};
 use crate::error::Result;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -60,13 +60,37 @@ impl<'a> Sieve<'a> {
         self.order.is_dry_run
     }
 
-    /// Whether the record is to go. `position` says where it is, for a person who has to look.
-    pub async fn takes(&mut self, record: &Record, position: impl FnOnce() -> String + Send) -> Result<bool> {
+    pub fn expects_a_table(&self) -> bool {
+        self.member.has_had_table && !self.order.is_table_gone
+    }
+
+    pub fn criterion(&self) -> &'a Criterion {
+        &self.order.criterion
+    }
+
+    /// The paths that the field may have, under its name and its aliases.
+    pub fn spellings(&self) -> &'a [String] {
+        self.matcher.paths()
+    }
+
+    /// [`Self::takes`], for a table's row. `record` has what the row keeps as it was sent, and `is_theirs` is what its
+    /// typed columns say.
+    pub async fn takes_row(
+        &mut self,
+        record: &Record,
+        is_theirs: bool,
+        position: impl FnOnce() -> String + Send,
+    ) -> Result<bool> {
         if !self.member.has_from(&self.order.topic, record) {
             return Ok(false);
         }
-        let verdict = self.matcher.judge(record).await?;
+        let verdict = if is_theirs { Verdict::Theirs } else { self.matcher.judge(record).await? };
         Ok(self.count(verdict, position))
+    }
+
+    /// Whether the record is to go. `position` says where it is, for a person who has to look.
+    pub async fn takes(&mut self, record: &Record, position: impl FnOnce() -> String + Send) -> Result<bool> {
+        self.takes_row(record, false, position).await
     }
 
     fn count(&mut self, verdict: Verdict, position: impl FnOnce() -> String) -> bool {

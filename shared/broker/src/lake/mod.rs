@@ -5,6 +5,7 @@
 
 mod catalog;
 mod ending;
+mod erasing;
 mod options;
 mod reader;
 mod round;
@@ -13,6 +14,7 @@ mod status;
 mod tasks;
 mod topic;
 
+pub(crate) use erasing::has_had_table;
 pub use options::{LakeCatalog, LakeFormat, LakeOptions};
 pub use reader::{LakeReader, ReadMark};
 pub use round::{LakeProgress, Round, TableWriter};

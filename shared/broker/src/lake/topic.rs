@@ -5,7 +5,6 @@ use std::sync::Arc;
 use uuid::Uuid;
 use wadi_protocol::records::Record;
 
-use super::status::State;
 use super::{LakeSettings, ReadMark};
 use crate::Broker;
 use crate::access::Tenant;
@@ -36,7 +35,7 @@ impl Broker {
 
     /// Whether any topic of this name has had one, also a topic that has since been deleted.
     pub async fn has_had_table(&self, tenant: &str, name: &str) -> Result<bool> {
-        Ok(State::read(&self.operator().inside(tenant).await?, name).await?.is_some())
+        super::has_had_table(&self.operator().inside(tenant).await?, name).await
     }
 
     pub fn lake_options(&self) -> Option<&super::LakeOptions> {

@@ -24,7 +24,7 @@ struct World {
 
 fn order(criterion: Criterion) -> Order {
     let (tenant, topic) = ("default".to_owned(), TOPIC.to_owned());
-    Order { tenant, topic, criterion, undecodable: Undecodable::Report, is_dry_run: false }
+    Order { tenant, topic, criterion, undecodable: Undecodable::Report, is_dry_run: false, is_table_gone: false }
 }
 
 fn by_key() -> Order {
