@@ -53,19 +53,19 @@ impl Invalid {
     }
 
     #[cold]
-    pub(crate) fn in_field(mut self, name: &str) -> Self {
+    pub fn in_field(mut self, name: &str) -> Self {
         let dot = if self.0.field.is_empty() || self.0.field.starts_with('[') { "" } else { "." };
         self.0.field = one_line(&format!("{}{dot}{}", one_line(name), self.0.field));
         self
     }
 
     #[cold]
-    pub(crate) fn in_item(self, index: impl fmt::Display) -> Self {
+    pub fn in_item(self, index: impl fmt::Display) -> Self {
         self.in_field(&format!("[{index}]"))
     }
 
     #[cold]
-    pub(crate) fn too_deep() -> Self {
+    pub fn too_deep() -> Self {
         Self::new(format_args!("it nests more than {} levels deep", crate::DEPTH_MAX))
     }
 }

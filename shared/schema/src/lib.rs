@@ -6,10 +6,12 @@ mod catalog;
 mod error;
 mod frame;
 mod input;
+pub mod inside;
 mod json;
 mod protobuf;
 mod schema;
 mod select;
+mod source;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -22,6 +24,7 @@ pub use frame::Framed;
 pub use input::Strings;
 pub use schema::{Format, References, Schema};
 pub use select::{Presence, Sought};
+pub use source::Source;
 pub use topic::TopicSchema;
 
 /// One schema's text. It fits one item of the table, with its references' names.
@@ -30,4 +33,4 @@ pub const SCHEMA_BYTES_MAX: usize = 320 * 1024;
 pub const REFERENCES_MAX: usize = 100;
 pub const REFERENCES_BYTES_MAX: usize = 2 * 1024 * 1024;
 /// How deeply a record may nest. It is the limit of Protobuf's own parsers.
-const DEPTH_MAX: usize = 100;
+pub const DEPTH_MAX: usize = 100;

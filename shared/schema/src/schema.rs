@@ -2,13 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 
 use crate::avro::Avro;
 use crate::json::Json;
 use crate::protobuf::Protobuf;
+use crate::source::{Role, Source};
 use crate::{Invalid, REFERENCES_BYTES_MAX, REFERENCES_MAX, SCHEMA_BYTES_MAX, SchemaError, Strings, frame};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Format {
     Avro,
     Json,
@@ -41,10 +46,10 @@ pub type References = BTreeMap<String, String>;
 
 /// Cheap to clone.
 #[derive(Clone)]
-pub struct Schema(pub(crate) Parsed);
+pub struct Schema(pub(crate) Parsed, pub(crate) Arc<Source>);
 
 #[derive(Clone)]
-pub(crate) enum Parsed {
+pub enum Parsed {
     Avro(Avro),
     Json(Json),
     Protobuf(Protobuf),
@@ -69,11 +74,12 @@ impl Schema {
     /// A Protobuf schema may also be a `FileDescriptorProto` in base64. It stands for its first message.
     pub fn parse(format: Format, text: &str, references: &References) -> Result<Self, SchemaError> {
         check_sizes(text, references)?;
-        Ok(Self(match format {
+        let parsed = match format {
             Format::Avro => Parsed::Avro(Avro::parse(text, references)?),
             Format::Json => Parsed::Json(Json::parse(text, references)?),
             Format::Protobuf => Parsed::Protobuf(Protobuf::parse(text, references)?),
-        }))
+        };
+        Ok(Self(parsed, Source::new(format, text, references, Role::Whole)))
     }
 
     pub fn format(&self) -> Format {
@@ -151,6 +157,11 @@ impl Schema {
             _ => return vec![format!("{} can't read {}", self.format().name(), writer.format().name())],
         };
         found.iter().map(Invalid::to_string).collect()
+    }
+
+    /// Why this may not follow `latest` in a topic that has a table. Empty if either schema can read the other.
+    pub fn obstacles_to_sharing_a_table(&self, latest: &Self) -> Vec<String> {
+        if latest.obstacles_to_reading(self).is_empty() { Vec::new() } else { self.obstacles_to_reading(latest) }
     }
 
     /// The same for two schemas that differ only in layout, comments, or the order of a JSON object's members.

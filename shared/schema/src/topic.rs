@@ -4,6 +4,7 @@ use crate::avro::Avro;
 use crate::json::Json;
 use crate::protobuf::Protobuf;
 use crate::schema::{Parsed, check_sizes};
+use crate::source::{Role, Source};
 use crate::{Format, References, Schema, SchemaError};
 
 /// Set to false in a JSON or Avro schema whose only fields happen to be called `key` or `value`.
@@ -26,8 +27,8 @@ impl<T> Parts<T> {
         Self { key: None, value: Some(value) }
     }
 
-    fn wrap(self, wrap: fn(T) -> Parsed) -> TopicSchema {
-        TopicSchema { key: self.key.map(wrap).map(Schema), value: self.value.map(wrap).map(Schema) }
+    fn wrap(self, wrap: fn(T) -> Parsed) -> Parts<Parsed> {
+        Parts { key: self.key.map(wrap), value: self.value.map(wrap) }
     }
 }
 
@@ -40,10 +41,12 @@ impl TopicSchema {
     /// The schema describes the value, unless it is made of `key` and `value` parts.
     pub fn parse(format: Format, text: &str, references: &References) -> Result<Self, SchemaError> {
         check_sizes(text, references)?;
-        Ok(match format {
+        let parts = match format {
             Format::Avro => Avro::parse_parts(text, references)?.wrap(Parsed::Avro),
             Format::Json => Json::parse_parts(text, references)?.wrap(Parsed::Json),
             Format::Protobuf => Protobuf::parse(text, references)?.parts()?.wrap(Parsed::Protobuf),
-        })
+        };
+        let schema = |part: Option<Parsed>, role| Some(Schema(part?, Source::new(format, text, references, role)));
+        Ok(Self { key: schema(parts.key, Role::Key), value: schema(parts.value, Role::Value) })
     }
 }

@@ -1,10 +1,9 @@
 //! Nisshi writes each key and value as an Avro container file that holds one datum.
 
 use super::Avro;
-use super::parse::{Dialect, parse};
 use super::walk::{blocks, bytes};
 use crate::varint::{Reader, utf8};
-use crate::{Invalid, References, SCHEMA_BYTES_MAX};
+use crate::{Invalid, SCHEMA_BYTES_MAX};
 
 const MAGIC: &[u8] = b"Obj\x01";
 
@@ -27,7 +26,7 @@ impl Avro {
         if codec != b"null" || count != 1 || reader.0 != sync || text.len() > SCHEMA_BYTES_MAX {
             return Err(Invalid::new("an Avro container file must hold exactly one datum, uncompressed"));
         }
-        let writer = parse(utf8(text)?, &References::new(), Dialect::Nisshi)
+        let writer = Self::parse_contained(utf8(text)?)
             .map_err(|error| Invalid::new(format_args!("the container file's schema is broken: {error}")))?;
         self.obstacles_to_reading(&writer).into_iter().next().map_or(Ok(()), Err)?;
         writer.validate(datum).map(|()| (writer, datum))

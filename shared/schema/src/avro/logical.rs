@@ -27,12 +27,12 @@ pub enum Logical {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Moment {
-    clock: Clock,
-    unit_nanos: i64,
+    pub clock: Clock,
+    pub unit_nanos: i64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Clock {
+pub enum Clock {
     Date,
     TimeOfDay,
     Utc,

@@ -5,10 +5,10 @@ mod compare;
 mod container;
 mod decode;
 mod encode;
-mod logical;
+pub mod logical;
 mod parse;
 mod select;
-mod walk;
+pub mod walk;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,23 +19,23 @@ use crate::topic::{Parts, has_parts};
 use crate::{Invalid, References, SchemaError, Strings};
 
 /// A place in [`Avro::types`].
-type TypeId = usize;
+pub type TypeId = usize;
 
 #[derive(Clone)]
 pub struct Avro {
-    types: Arc<[Type]>,
-    root: TypeId,
+    pub types: Arc<[Type]>,
+    pub root: TypeId,
     json: Arc<serde_json::Value>,
 }
 
-struct Type {
-    kind: Kind,
-    logical: Option<Logical>,
+pub struct Type {
+    pub kind: Kind,
+    pub logical: Option<Logical>,
     /// Its values take no bytes, so any number of them fit in any data.
     is_empty: bool,
 }
 
-enum Kind {
+pub enum Kind {
     Null,
     Boolean,
     Int,
@@ -53,31 +53,31 @@ enum Kind {
 }
 
 #[derive(Clone)]
-struct Name {
-    full: String,
+pub struct Name {
+    pub full: String,
     aliases: Vec<String>,
 }
 
-struct Record {
-    name: Name,
-    fields: Vec<Field>,
-    positions: HashMap<String, usize>,
+pub struct Record {
+    pub name: Name,
+    pub fields: Vec<Field>,
+    pub positions: HashMap<String, usize>,
     /// The positions and types of the fields that take bytes.
     stored: Vec<(usize, TypeId)>,
 }
 
-struct Field {
-    name: String,
+pub struct Field {
+    pub name: String,
     aliases: Vec<String>,
-    type_id: TypeId,
+    pub type_id: TypeId,
     /// As JSON.
     default: Option<String>,
 }
 
-struct Enum {
-    name: Name,
-    symbols: Vec<String>,
-    positions: HashMap<String, usize>,
+pub struct Enum {
+    pub name: Name,
+    pub symbols: Vec<String>,
+    pub positions: HashMap<String, usize>,
     has_default: bool,
 }
 
@@ -92,7 +92,7 @@ impl Kind {
     }
 
     /// What a union knows it by.
-    fn label(&self) -> &str {
+    pub fn label(&self) -> &str {
         match self {
             Self::Null => "null",
             Self::Boolean => "boolean",
@@ -117,7 +117,21 @@ impl Avro {
         parse::parse(text, references, parse::Dialect::Standard)
     }
 
-    pub fn parse_parts(text: &str, references: &References) -> Result<Parts<Self>, SchemaError> {
+    /// The schema in a container file's header.
+    pub(crate) fn parse_contained(text: &str) -> Result<Self, SchemaError> {
+        parse::parse(text, &References::new(), parse::Dialect::Nisshi)
+    }
+
+    pub(crate) fn text(&self) -> String {
+        self.json.to_string()
+    }
+
+    /// The schema of one of this schema's types.
+    pub fn of_type(&self, root: TypeId) -> Self {
+        Self { root, ..self.clone() }
+    }
+
+    pub(crate) fn parse_parts(text: &str, references: &References) -> Result<Parts<Self>, SchemaError> {
         let whole = parse::parse(text, references, parse::Dialect::Nisshi)?;
         if let Kind::Record(record) = &whole.types[whole.root].kind
             && has_parts(&whole.json, record.fields.iter().map(|field| field.name.as_str()))

@@ -6,20 +6,20 @@ use crate::varint::{Reader, check_utf8};
 use crate::{DEPTH_MAX, Invalid};
 
 #[inline]
-pub(super) fn bytes<'a>(reader: &mut Reader<'a>) -> Result<&'a [u8], Invalid> {
+pub fn bytes<'a>(reader: &mut Reader<'a>) -> Result<&'a [u8], Invalid> {
     let length = u64::try_from(reader.signed()?).map_err(|_| Invalid::new("a length is negative"))?;
     reader.take(length)
 }
 
 #[inline]
-pub(super) fn choice<'a, T>(reader: &mut Reader<'_>, options: &'a [T], what: &str) -> Result<&'a T, Invalid> {
+pub fn choice<'a, T>(reader: &mut Reader<'_>, options: &'a [T], what: &str) -> Result<&'a T, Invalid> {
     let index = reader.signed()?;
     let chosen = usize::try_from(index).ok().and_then(|index| options.get(index));
     chosen.ok_or_else(|| Invalid::new(format_args!("there is no {what} number {index}")))
 }
 
 /// Calls `read` with the item count of each block of an array or a map.
-pub(super) fn blocks<'a>(
+pub fn blocks<'a>(
     reader: &mut Reader<'a>,
     mut read: impl FnMut(&mut Reader<'a>, u64) -> Result<(), Invalid>,
 ) -> Result<(), Invalid> {

@@ -2,8 +2,8 @@
 
 mod coerce;
 mod compare;
-mod documents;
 mod select;
+pub mod documents;
 
 use std::sync::{Arc, OnceLock};
 
@@ -74,7 +74,7 @@ impl Json {
         Self::compile(&Arc::new(Documents::parse(text, references)?), "")
     }
 
-    pub fn parse_parts(text: &str, references: &References) -> Result<Parts<Self>, SchemaError> {
+    pub(crate) fn parse_parts(text: &str, references: &References) -> Result<Parts<Self>, SchemaError> {
         let whole = Self::parse(text, references)?;
         let root = whole.documents.root().schema;
         // Keywords that JSON Schema does not know are ignored, so such a file would let everything in.
@@ -122,7 +122,7 @@ impl Json {
         Ok(Self { documents: documents.clone(), pointer, validator: Arc::new(validator), depth_max })
     }
 
-    fn node(&self) -> Node<'_> {
+    pub fn node(&self) -> Node<'_> {
         let root = self.documents.root();
         root.with(root.schema.pointer(self.pointer).unwrap_or(root.schema))
     }

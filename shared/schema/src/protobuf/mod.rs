@@ -35,7 +35,7 @@ impl Protobuf {
     }
 
     /// The messages `Key` and `Value`, unless they are only the types of other messages' fields.
-    pub fn parts(self) -> Result<Parts<Self>, SchemaError> {
+    pub(crate) fn parts(self) -> Result<Parts<Self>, SchemaError> {
         let pool = self.file.parent_pool();
         let mut nested: Vec<_> = self.file.extensions().map(|extension| extension.kind()).collect();
         for message in pool.all_messages() {
@@ -87,6 +87,20 @@ impl Protobuf {
     pub fn decode_framed(&self, body: &[u8]) -> Result<String, Invalid> {
         let (message, data) = self.open_frame(body)?;
         convert::decode(self.layouts.descriptor(message), data)
+    }
+
+    /// The message that plain data holds.
+    pub fn descriptor(&self) -> Result<&MessageDescriptor, Invalid> {
+        Ok(self.layouts.descriptor(self.message()?))
+    }
+
+    /// The message that a frame's body names, and its valid data.
+    pub fn framed_message<'a>(&self, body: &'a [u8]) -> Result<(&MessageDescriptor, &'a [u8]), Invalid> {
+        self.open_frame(body).map(|(message, data)| (self.layouts.descriptor(message), data))
+    }
+
+    pub fn message_named(&self, full_name: &str) -> Option<MessageDescriptor> {
+        self.file.parent_pool().get_message_by_name(full_name)
     }
 
     pub fn write_indexes(&self, out: &mut Vec<u8>) {
