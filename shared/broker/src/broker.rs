@@ -52,6 +52,7 @@ impl Broker {
             schemas: Default::default(),
             outbox: Outbox::default(),
             nudges: Default::default(),
+            lake_rows: Default::default(),
         };
         cluster::id(&Context::without_tenant(&process, process.clock.now_ms() + OPEN_TIMEOUT_MS)).await?;
         Ok(Self { process, meter, sessions: Default::default() })

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use uuid::Uuid;
@@ -16,6 +16,7 @@ use crate::cache::Cache;
 use crate::error::{Error, Result};
 use crate::fronts::Outbox;
 use crate::leases::Basis;
+use crate::log::lake::LakeRows;
 use crate::nudges::Nudges;
 use crate::schemas::Schemas;
 use crate::storage::{ItemKey, Storage};
@@ -35,6 +36,7 @@ pub struct Process {
     pub schemas: Schemas,
     pub outbox: Outbox,
     pub nudges: Nudges,
+    pub lake_rows: OnceLock<Arc<dyn LakeRows>>,
 }
 
 pub struct Context<'a> {

@@ -19,6 +19,9 @@ pub enum Error {
     /// Stored data is damaged, or from a newer release.
     #[error("{0}")]
     Unreadable(String),
+    /// A table's file that holds a single-copy range can't be read. The text names it, and a reader may be shown it.
+    #[error("{0}")]
+    LakeFile(String),
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -32,6 +35,10 @@ impl Error {
     pub(crate) fn for_client(self, storage_failed: ErrorCode) -> (ErrorCode, Option<String>) {
         match self {
             Self::Kafka(code, message) => (code, Some(message)),
+            Self::LakeFile(fault) => {
+                tracing::error!(%fault, "records in the lake can't be read");
+                (storage_failed, Some(fault))
+            }
             failure => {
                 // The cause may name tables and buckets, which are the operator's business.
                 tracing::warn!(%failure, "storage failed");

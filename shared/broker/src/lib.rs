@@ -41,6 +41,7 @@ pub use access::{Secret, TokenRules};
 pub use bridge::{Bridge, Destination, Extent, Setback, SqlTopic};
 pub use broker::Broker;
 pub use error::Error;
+pub use log::lake::{LakeCaller, LakeRange, LakeRows, RemoteLake};
 pub use nudges::{Nudge, Nudger};
 pub use operator::{Checked, CopyProgress, copy_cluster, open_cluster};
 pub use operator::{
@@ -54,4 +55,5 @@ pub use sources::{Clock, Entropy};
 pub use triggers::{Courier, Delivery, NewTrigger, Start, TRIGGERS_WORKER, Targets, TaskProgress, Undelivered};
 pub use triggers::{TriggerInfo, TriggerPartition, TriggerSettings};
 pub use upkeep::UpkeepProgress;
+pub use upkeep::repoint::{LakeIndex, Repointed, TableFile};
 pub use usage::{Meter, UsageLine};

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use wadi_broker::{Error, Session};
+use wadi_protocol::ErrorCode;
 use wadi_protocol::messages::fetch::{self, AbortedTransaction, FetchPartition, FetchTopic, PartitionData};
 use wadi_protocol::messages::list_offsets::{self, ListOffsetsPartition, ListOffsetsTopic};
 use wadi_protocol::messages::metadata::{self, MetadataRequestTopic};
@@ -95,7 +96,13 @@ pub async fn fetch(session: &Session, topic: &str, positions: &Positions) -> Res
         fetch::Request { max_bytes: FETCH_BYTES_MAX, isolation_level: READ_COMMITTED, topics, ..Default::default() };
     let response = ask!(session, Fetch, 12, request);
     check(response.error_code, None)?;
-    Ok(only(response.responses)?.partitions)
+    let fetched = only(response.responses)?.partitions;
+    if let Some(failed) = fetched.iter().find(|data| data.error_code == ErrorCode::KAFKA_STORAGE_ERROR)
+        && let Some(&offset) = positions.get(&failed.partition_index)
+    {
+        session.check_lake_files(topic, failed.partition_index, offset).await?;
+    }
+    Ok(fetched)
 }
 
 type Stream<T> = Box<dyn Iterator<Item = Result<T, BatchError>> + Send>;

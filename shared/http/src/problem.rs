@@ -106,6 +106,9 @@ impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         match error {
             Error::Kafka(code, message) => Self::of_kafka(code, Some(message)),
+            Error::LakeFile(fault) => {
+                Self::of_kafka(ErrorCode::KAFKA_STORAGE_ERROR, Some(format!("Records can't be read, because {fault}.")))
+            }
             failure => {
                 // The cause may name tables and buckets, which are the operator's business.
                 tracing::warn!(%failure, "an HTTP request failed");

@@ -136,9 +136,10 @@ async fn plan(cx: &Context<'_>, version: i16, request: &Request, shares: &mut [S
         for share in chunk {
             // An entry is read whole, so it counts whole. The reply's first is taken whatever its size.
             let fits = |entry: &&log::Entry| {
-                let fits = entries_left == FETCH_ENTRIES_MAX || (entries_left > 0 && entry.size <= bytes_left);
+                let fits = entries_left == FETCH_ENTRIES_MAX || (entries_left > 0 && entry.served_size() <= bytes_left);
                 if fits {
-                    (entries_left, bytes_left) = (entries_left - 1, bytes_left.saturating_sub(entry.size));
+                    entries_left = entries_left.saturating_sub(entry.source_count());
+                    bytes_left = bytes_left.saturating_sub(entry.served_size());
                 }
                 fits
             };
@@ -222,6 +223,10 @@ impl Share<'_> {
         let from = self.asked.fetch_offset;
         let mut records = Vec::new();
         for (entry, bytes) in self.plan.entries.iter().zip(loaded) {
+            // A consumer gets all that comes before a lost file.
+            if matches!(bytes, Err(Error::LakeFile(_))) && !records.is_empty() {
+                break;
+            }
             for (base, batch) in log::batches(entry, bytes?)? {
                 let kept = records.len();
                 if base >= self.upto {

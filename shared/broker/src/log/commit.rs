@@ -6,6 +6,7 @@ use super::{Entry, Head, LoadedHead, Page, Partition, Place, Tree, producers};
 use crate::context::Context;
 use crate::error::Result;
 use crate::nudges;
+use crate::storage::format::{self, FORMAT, SINGLE_COPY_FORMAT};
 use crate::storage::{ItemKey, Saved};
 use crate::upkeep::due;
 
@@ -59,7 +60,9 @@ impl LoadedHead {
     pub async fn commit(&mut self, cx: &Context<'_>) -> Result<Saved> {
         let key = self.partition.head_key();
         let tasks = nudges::ring(cx, self).await?;
-        let saved = cx.storage().try_save(&key, &self.head, self.version).await;
+        let value =
+            format::encode_in(if self.head.has_lake_entries() { SINGLE_COPY_FORMAT } else { FORMAT }, &self.head);
+        let saved = cx.storage().try_save_encoded(&key, value, self.version).await;
         if let Ok(Saved::Applied(version)) = saved {
             self.version = Some(version);
             super::guess::remember(cx, self);

@@ -75,6 +75,10 @@ impl Head {
         self.open.first().map_or(self.end, |open| open.first_offset.max(self.start))
     }
 
+    pub fn has_lake_entries(&self) -> bool {
+        self.archive.is_some_and(|archive| archive.lake_entries > 0)
+    }
+
     /// Where a consumer's view ends.
     pub fn visible_end(&self, read_committed: bool) -> i64 {
         if read_committed { self.last_stable_offset() } else { self.end }

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use wadi_envelope::TimedId;
 
 use super::Partition;
+use super::lake::{InLake, Part};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::parts::upload_name;
@@ -23,7 +24,7 @@ pub struct Entry {
     /// Absent for a marker, and in the archive.
     #[prost(message, optional, tag = "5")]
     pub origin: Option<Origin>,
-    #[prost(oneof = "Place", tags = "6, 7, 8")]
+    #[prost(oneof = "Place", tags = "6, 7, 8, 11")]
     pub place: Option<Place>,
     /// The transactions that a marker in this entry aborted.
     #[prost(message, repeated, tag = "9")]
@@ -31,6 +32,37 @@ pub struct Entry {
     /// In the archive: a time by which those of its batches that have no timestamp had been written.
     #[prost(int64, optional, tag = "10")]
     pub undated_ms: Option<i64>,
+}
+
+impl Entry {
+    pub fn in_lake(&self) -> Option<&InLake> {
+        match &self.place {
+            Some(Place::Lake(place)) => Some(place),
+            _ => None,
+        }
+    }
+
+    pub fn lake_parts(&self) -> &[Part] {
+        self.in_lake().map_or(&[], |place| &place.parts)
+    }
+
+    /// What reading it gives, which for rows of a table is more than is stored.
+    pub fn served_size(&self) -> u64 {
+        self.in_lake().map_or(self.size, |place| place.plain_size)
+    }
+
+    /// How many objects or files a reader goes to.
+    pub fn source_count(&self) -> usize {
+        self.lake_parts().len().max(1)
+    }
+
+    /// For a reader that wants nothing before `from`. Files that have only such records may be gone.
+    pub fn narrowed(mut self, from: i64) -> Self {
+        if let Some(Place::Lake(place)) = &mut self.place {
+            place.parts.retain(|part| part.range.end > from);
+        }
+        self
+    }
 }
 
 /// Which batches of which flush an entry holds, so that a copy of the flush finds them.
@@ -47,7 +79,7 @@ pub struct Origin {
     pub batch_count: u32,
 }
 
-/// Only in a segment do batches carry their offsets. Elsewhere they follow densely from the entry's base, because the
+/// Only in the archive do batches carry their offsets. Elsewhere they follow densely from the entry's base, because the
 /// bytes were stored before the offsets were known.
 #[derive(Clone, PartialEq, prost::Oneof)]
 pub enum Place {
@@ -57,6 +89,8 @@ pub enum Place {
     Inline(Bytes),
     #[prost(message, tag = "8")]
     Segment(Segment),
+    #[prost(message, tag = "11")]
+    Lake(InLake),
 }
 
 /// A position in the object that one attempt at the entry's flush uploaded.
@@ -137,6 +171,13 @@ pub struct PageRef {
     pub oldest_flush_ms: Option<i64>,
     #[prost(int64, optional, tag = "9")]
     pub newest_flush_ms: Option<i64>,
+    #[prost(uint64, tag = "10")]
+    pub lake_entries: u64,
+    /// The sum of their [`InLake::listing`].
+    #[prost(fixed64, tag = "11")]
+    pub lake_listing: u64,
+    #[prost(bool, tag = "12")]
+    pub names_dropped_file: bool,
 }
 
 impl PageRef {
@@ -150,6 +191,9 @@ impl PageRef {
             aborted_from: entry.aborts.iter().map(|abort| abort.first_offset).min(),
             oldest_flush_ms: flush_ms,
             newest_flush_ms: flush_ms,
+            lake_entries: entry.in_lake().is_some().into(),
+            lake_listing: entry.in_lake().map_or(0, |place| place.listing),
+            names_dropped_file: entry.lake_parts().iter().any(|part| part.is_dropped),
             ..Self::default()
         }
     }
@@ -163,6 +207,9 @@ impl PageRef {
             aborted_from: least(self.aborted_from, next.aborted_from),
             oldest_flush_ms: least(self.oldest_flush_ms, next.oldest_flush_ms),
             newest_flush_ms: self.newest_flush_ms.max(next.newest_flush_ms),
+            lake_entries: self.lake_entries + next.lake_entries,
+            lake_listing: self.lake_listing.wrapping_add(next.lake_listing),
+            names_dropped_file: self.names_dropped_file || next.names_dropped_file,
             ..self
         }
     }

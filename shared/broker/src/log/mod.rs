@@ -9,6 +9,7 @@ mod control;
 mod guess;
 mod head;
 mod index;
+pub mod lake;
 mod markers;
 mod producers;
 mod read;

@@ -3,15 +3,18 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use futures::StreamExt;
 use wadi_protocol::records::{self, Batch};
 
-use super::{Entry, LoadedHead, Partition, Place, Segment, Upload, Walk};
+use super::{Entry, LoadedHead, Partition, Place, Segment, Upload, Walk, lake};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::storage::concurrently;
 
 /// Reading this much that nobody wants is cheaper than another request.
 const GAP_BYTES_MAX: u64 = 64 * 1024;
+/// Each is held as records while it is rebuilt, which may take ten times its size.
+const REBUILDS_AT_ONCE: usize = 8;
 
 /// How much of a log to read.
 #[derive(Clone, Debug)]
@@ -38,11 +41,13 @@ pub async fn plan(cx: &Context<'_>, loaded: &LoadedHead, reading: Reading) -> Re
     if from >= upto {
         return Ok(plan);
     }
-    let mut walk = Walk::new(loaded, from);
+    let (mut walk, mut source_count) = (Walk::new(loaded, from), 0);
     while let Some(entry) = walk.next_where(cx, |page, _| page.base < upto).await?.filter(|entry| entry.base < upto) {
+        let entry = entry.narrowed(from);
+        source_count += entry.source_count();
         let share = (entry.end - entry.base.max(from)) as f64 / (entry.end - entry.base) as f64;
-        let wanted_bytes = plan.wanted_bytes + (entry.size as f64 * share).ceil() as u64;
-        if !plan.entries.is_empty() && (wanted_bytes > reading.bytes_max || plan.entries.len() >= reading.entries_max) {
+        let wanted_bytes = plan.wanted_bytes + (entry.served_size() as f64 * share).ceil() as u64;
+        if !plan.entries.is_empty() && (wanted_bytes > reading.bytes_max || source_count > reading.entries_max) {
             plan.is_cut = true;
             break;
         }
@@ -62,7 +67,7 @@ struct Get {
 /// Each entry's bytes, in order. Entries that lie near each other in one object share a request.
 pub async fn load(cx: &Context<'_>, entries: &[(Partition, &Entry)]) -> Vec<Result<Bytes>> {
     let mut loaded = Vec::with_capacity(entries.len());
-    let mut wanted = Vec::new();
+    let (mut wanted, mut rebuilds) = (Vec::new(), Vec::new());
     for (position, (partition, entry)) in entries.iter().enumerate() {
         crate::usage::note_records(cx, *partition, entry.size, matches!(entry.place, Some(Place::Upload(_))));
         let mut want = |blob, start| wanted.push((blob, start, start + entry.size, position));
@@ -73,6 +78,9 @@ pub async fn load(cx: &Context<'_>, entries: &[(Partition, &Entry)]) -> Vec<Resu
                 want(Upload::blob_name(origin.flush, upload.attempt), upload.start);
             }
             (Some(Place::Segment(segment)), _) => want(Segment::blob_name(*partition, segment.id), segment.start),
+            (Some(Place::Lake(place)), _) => {
+                rebuilds.push(Box::pin(async move { (position, lake::rebuild(cx, *partition, entry, place).await) }));
+            }
             _ => {}
         }
     }
@@ -87,7 +95,11 @@ pub async fn load(cx: &Context<'_>, entries: &[(Partition, &Entry)]) -> Vec<Resu
             None => gets.push(Get { blob, range: start..end, entries: vec![(position, start..end)] }),
         }
     }
-    let got = concurrently(gets.iter().map(|get| get_range(cx, get)).collect()).await;
+    let rebuilt = futures::stream::iter(rebuilds).buffer_unordered(REBUILDS_AT_ONCE).collect::<Vec<_>>();
+    let (got, rebuilt) = futures::join!(concurrently(gets.iter().map(|get| get_range(cx, get)).collect()), rebuilt);
+    for (position, bytes) in rebuilt {
+        loaded[position] = bytes;
+    }
     for (get, bytes) in gets.iter().zip(got) {
         for (position, range) in &get.entries {
             let within = (range.start - get.range.start) as usize..(range.end - get.range.start) as usize;
@@ -109,7 +121,7 @@ async fn get_range(cx: &Context<'_>, get: &Get) -> Result<Bytes> {
 pub fn batches(entry: &Entry, bytes: Bytes) -> Result<Vec<(i64, Batch)>> {
     let damaged =
         |cause: String| Error::Unreadable(format!("the batches at offset {} are damaged: {cause}", entry.base));
-    let carries_offsets = matches!(entry.place, Some(Place::Segment(_)));
+    let carries_offsets = matches!(entry.place, Some(Place::Segment(_) | Place::Lake(_)));
     let mut batches = Vec::new();
     let mut next = entry.base;
     for batch in records::split(bytes) {

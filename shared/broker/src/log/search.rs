@@ -89,6 +89,7 @@ async fn visit_records(
     timestamp: i64,
     mut visit: impl FnMut(Found) -> bool,
 ) -> Result<()> {
+    let entry = &entry.clone().narrowed(loaded.head.start);
     for bytes in load(cx, &[(loaded.partition, entry)]).await {
         for (base, batch) in batches(entry, bytes?)?.into_iter().filter(|(_, batch)| batch.max_timestamp() >= timestamp)
         {

@@ -59,7 +59,7 @@ impl<'a> Check<'a> {
     fn unless_damaged<T>(&mut self, place: &str, outcome: Result<T>) -> Result<Option<T>> {
         let fault = match outcome {
             Err(Error::Vanished(what)) => format!("{what} is missing"),
-            Err(Error::Unreadable(fault)) => fault,
+            Err(Error::Unreadable(fault) | Error::LakeFile(fault)) => fault,
             outcome => return outcome.map(Some),
         };
         self.checked.faults += 1;
@@ -125,8 +125,8 @@ impl Step {
         while step.entries.len() < ENTRIES_AT_ONCE && bytes < BYTES_AT_ONCE && !step.is_last && step.faults.is_empty() {
             match walk.next(cx).await {
                 Ok(Some(entry)) => {
-                    bytes += entry.size;
-                    step.entries.push(entry);
+                    bytes += entry.served_size();
+                    step.entries.push(entry.narrowed(from));
                 }
                 Ok(None) => step.is_last = true,
                 // The walk goes on after the page.

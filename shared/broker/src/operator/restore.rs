@@ -169,6 +169,7 @@ async fn walk(cx: &Context<'_>, loaded: &LoadedHead) -> Result<BTreeMap<String, 
     while let Some(entry) = walk.next(cx).await? {
         let name = match (entry.place, entry.origin) {
             (Some(Place::Segment(segment)), _) => Segment::blob_name(loaded.partition, segment.id),
+            (Some(Place::Lake(place)), _) if place.has_side => Segment::blob_name(loaded.partition, place.id),
             (Some(Place::Upload(upload)), Some(origin)) => Upload::blob_name(origin.flush, upload.attempt),
             _ => continue,
         };

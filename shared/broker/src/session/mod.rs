@@ -98,6 +98,12 @@ impl Session {
         Response::decode(request.api_key(), version, body).map_err(|cause| Error::Unreadable(cause.to_string()))
     }
 
+    /// For after a failed fetch, whose response has no room to name a file of the lake that is at fault.
+    pub async fn check_lake_files(&self, topic: &str, index: i32, offset: i64) -> Result<()> {
+        self.require(Operation::Read, Resource::Topic, topic).await?;
+        Box::pin(crate::log::lake::check_files(&self.context(), topic, index, offset)).await
+    }
+
     pub fn registry(&self) -> Registry<'_> {
         Registry::new(self.context(), &self.host)
     }

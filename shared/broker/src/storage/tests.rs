@@ -62,10 +62,10 @@ async fn nothing_is_written_after_the_deadline() {
 async fn a_newer_format_is_refused_by_name() {
     let cluster = Cluster::new();
     let node = cluster.node().await;
-    let item = Item { version: Version(1), value: vec![2, 8, 1].into() };
+    let item = Item { version: Version(1), value: vec![3, 8, 1].into() };
     cluster.store.table.put(&Key::new("default/things", "one"), item, Expect::Absent).await.unwrap();
 
     let refusal = node.context().storage().get::<u32>(&key()).await.unwrap_err();
 
-    assert!(refusal.to_string().contains("format 2"), "{refusal}");
+    assert!(refusal.to_string().contains("format 3"), "{refusal}");
 }

@@ -1,5 +1,6 @@
 //! Writes to the table, repeated until their outcome is known.
 
+use bytes::Bytes;
 use prost::Message;
 use wadi_store::{Expect, Item, Key, Version, WriteError};
 
@@ -38,7 +39,11 @@ impl Storage<'_> {
 
     /// [`Self::save`], for a caller that can recognise its own change in another writer's value.
     pub async fn try_save(self, key: &ItemKey, value: &impl Message, read: Option<Version>) -> Result<Saved> {
-        let item = self.item(value);
+        self.try_save_encoded(key, format::encode(value), read).await
+    }
+
+    pub async fn try_save_encoded(self, key: &ItemKey, value: Bytes, read: Option<Version>) -> Result<Saved> {
+        let item = self.item_of(value);
         let saved = self.write(key, Some(&item), read.map_or(Expect::Absent, Expect::Version)).await?;
         if saved != Saved::Overtaken {
             return Ok(saved);
@@ -107,8 +112,12 @@ impl Storage<'_> {
     }
 
     fn item(self, value: &impl Message) -> Item {
+        self.item_of(format::encode(value))
+    }
+
+    fn item_of(self, value: Bytes) -> Item {
         // Zero stands for "absent" in a watch.
-        Item { version: Version(self.cx.random().max(1)), value: format::encode(value) }
+        Item { version: Version(self.cx.random().max(1)), value }
     }
 
     /// A write that may have been applied is announced too: a false alarm only makes a front ask again.

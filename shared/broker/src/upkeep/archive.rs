@@ -56,8 +56,9 @@ pub async fn holds_segment(cx: &Context<'_>, loaded: &LoadedHead, end: i64, id: 
 }
 
 fn place(entry: &Entry) -> Result<log::Segment> {
-    match entry.place {
-        Some(Place::Segment(place)) => Ok(place),
+    match &entry.place {
+        Some(Place::Segment(place)) => Ok(*place),
+        Some(Place::Lake(place)) => Ok(log::Segment { id: place.id, start: FIRST_POSITION }),
         _ => Err(Error::Unreadable(format!("offset {} is archived in a place that is no segment", entry.base))),
     }
 }

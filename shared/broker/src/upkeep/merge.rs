@@ -66,6 +66,7 @@ impl Merge {
         let (mut tail, mut tail_weight, mut end) = (Vec::new(), 0, loaded.head.archived_end);
         while !fresh.is_empty()
             && let Some(last) = archive::segment_before(cx, loaded, end).await?
+            && !last.is_in_lake()
             && let weight = last.weight(limits)
             && weight < limits.segment_bytes / 2
             && weight <= 2 * (tail_weight + fresh_weight.max(segment::weight_min(limits)))

@@ -9,6 +9,7 @@ mod leftovers;
 mod merge;
 mod partition;
 mod producers;
+pub mod repoint;
 mod retention;
 mod rewrite;
 mod segment;

@@ -90,6 +90,11 @@ async fn find_start(shift: &Shift<'_>, loaded: &LoadedHead, mut policy: Policy, 
             found.start = entry.end;
             continue;
         }
+        // It goes whole, so that retention needs no lake, and gets past a file that has been lost.
+        if entry.in_lake().is_some() {
+            found.oldest_ms = (entry.end <= stable).then(|| segment::newest_ms(&entry));
+            return Ok(false);
+        }
         for piece in segment::read(cx, loaded.partition, &[entry], 0).await? {
             if piece.end() <= found.start {
                 policy.excess -= piece.size().cast_signed();
@@ -121,7 +126,7 @@ pub async fn trim(shift: &Shift<'_>, loaded: &mut LoadedHead) -> Result<bool> {
         && let Some(segment) = segments.next(cx).await?.filter(|segment| segment.base < start)
     {
         if segment.end > start {
-            if !is_half_dead(&segment, start) {
+            if segment.is_in_lake() || !is_half_dead(&segment, start) {
                 break;
             }
             let live = segment::read(cx, loaded.partition, &segment.entries, start).await?;

@@ -9,14 +9,14 @@ use super::leftovers::{Journal, Object, PageName};
 use super::segment::{Packer, Segment};
 use super::shift::Shift;
 use crate::error::{Error, Result};
-use crate::log::{self, Head, LoadedHead, Tree};
+use crate::log::{self, Entry, Head, LoadedHead, Tree};
 use crate::storage::concurrently;
 
 #[derive(Default)]
 pub struct Rewrite {
     splice: Option<Splice>,
-    made: Option<(TimedId, Bytes)>,
-    /// The one that is made, and those that are replaced.
+    made: Vec<(TimedId, Bytes)>,
+    /// Those that are made, and those that are replaced.
     objects: Vec<Object>,
 }
 
@@ -29,7 +29,7 @@ impl Rewrite {
         rewrite.objects.extend(old.iter().map(|segment| Object { id: segment.id, end: Some(segment.end) }));
         if let Some(last) = entries.last() {
             rewrite.objects.push(Object { id, end: Some(last.end) });
-            rewrite.made = Some((id, bytes));
+            rewrite.made.push((id, bytes));
         }
         if !rewrite.objects.is_empty() {
             let at_the_end = loaded.head.archived_end..i64::MAX;
@@ -39,8 +39,24 @@ impl Rewrite {
         Ok(rewrite)
     }
 
+    /// Puts entries that are in the lake, and their side objects, in the place of these neighbouring segments.
+    pub async fn pointing(
+        shift: &Shift<'_>,
+        loaded: &LoadedHead,
+        old: &[Segment],
+        entries: Vec<Entry>,
+        sides: Vec<(TimedId, Bytes)>,
+    ) -> Result<Self> {
+        let Some((first, last)) = old.first().zip(old.last()) else { return Ok(Self::default()) };
+        let side = |entry: &Entry| Some((entry.in_lake().filter(|place| place.has_side)?.id, entry.end));
+        let objects = old.iter().map(|segment| (segment.id, segment.end)).chain(entries.iter().filter_map(side));
+        let objects = objects.map(|(id, end)| Object { id, end: Some(end) }).collect();
+        let splice = Splice::new(shift, loaded, first.base..last.end, entries).await?;
+        Ok(Self { splice: Some(splice), made: sides, objects })
+    }
+
     pub fn making_key_map(id: TimedId, bytes: Bytes) -> Self {
-        Self { splice: None, made: Some((id, bytes)), objects: vec![Object { id, end: None }] }
+        Self { splice: None, made: vec![(id, bytes)], objects: vec![Object { id, end: None }] }
     }
 
     pub fn dropping_key_map(mut self, id: Option<TimedId>) -> Self {
@@ -81,9 +97,11 @@ impl Rewrite {
 
     async fn write(self, shift: &Shift<'_>, loaded: &mut LoadedHead, change: impl Fn(&mut Head)) -> Result<bool> {
         let (storage, partition) = (shift.cx.storage(), loaded.partition);
-        if let Some((id, bytes)) = self.made {
-            storage.put_blob(&log::Segment::blob_name(partition, id), bytes).await?;
+        let mut uploads = Vec::new();
+        for (id, bytes) in self.made {
+            uploads.push(async move { storage.put_blob(&log::Segment::blob_name(partition, id), bytes).await });
         }
+        concurrently(uploads).await.into_iter().collect::<Result<()>>()?;
         let mut puts = Vec::new();
         for (reference, page) in self.splice.iter().flat_map(|splice| &splice.made) {
             puts.push(async move { storage.put_immutable(&Tree::Archive.key(partition, reference), page).await });

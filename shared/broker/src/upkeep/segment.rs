@@ -13,7 +13,7 @@ use crate::storage::format::FORMAT;
 /// Where a segment's first entry starts: just after the format byte.
 pub const FIRST_POSITION: u64 = 1;
 /// Keeps an entry well within a page.
-const ENTRY_ABORTS_MAX: usize = 128;
+pub const ENTRY_ABORTS_MAX: usize = 128;
 /// A segment of small entries is full by their number, which bounds the index that one rewrite touches.
 const SEGMENT_ENTRIES_MAX: u64 = 512;
 
@@ -27,6 +27,11 @@ pub struct Segment {
 }
 
 impl Segment {
+    /// Then it has one entry, and its object, if there is one, holds only what the table lacks.
+    pub fn is_in_lake(&self) -> bool {
+        self.entries.iter().any(|entry| entry.in_lake().is_some())
+    }
+
     pub fn weight(&self, limits: &Limits) -> u64 {
         weight(limits, &self.entries)
     }
@@ -42,6 +47,7 @@ pub fn weight_min(limits: &Limits) -> u64 {
 }
 
 /// A batch, with what the index knew of it.
+#[derive(Clone)]
 pub struct Piece {
     pub base: i64,
     pub batch: Batch,
@@ -93,7 +99,9 @@ pub fn pieces(cx: &Context<'_>, entry: &Entry, bytes: Bytes) -> Result<Vec<Piece
 
 /// The batches of these entries that end after `from`.
 pub async fn read(cx: &Context<'_>, partition: Partition, entries: &[Entry], from: i64) -> Result<Vec<Piece>> {
-    let wanted: Vec<_> = entries.iter().filter(|entry| entry.end > from).map(|entry| (partition, entry)).collect();
+    let live = entries.iter().filter(|entry| entry.end > from);
+    let entries: Vec<Entry> = live.map(|entry| entry.clone().narrowed(from)).collect();
+    let wanted: Vec<_> = entries.iter().map(|entry| (partition, entry)).collect();
     let mut all = Vec::new();
     for ((_, entry), bytes) in wanted.iter().zip(log::load(cx, &wanted).await) {
         all.extend(pieces(cx, entry, bytes?)?.into_iter().filter(|piece| piece.end() > from));

@@ -1,5 +1,7 @@
 //! Writing new batches, transaction markers among them.
 
+use std::ops::Range;
+
 use super::header::{Header, MAGIC, NO_TIMESTAMP};
 use super::record::{NO_HEADERS, RecordView};
 use super::{BATCH_DECOMPRESSED_BYTES_MAX, Batch, BatchError, Compression, Record};
@@ -50,6 +52,30 @@ impl Batch {
             if builder.plain_size() > BATCH_DECOMPRESSED_BYTES_MAX {
                 return Err(BatchError::DecompressedTooLarge { bytes_max: BATCH_DECOMPRESSED_BYTES_MAX });
             }
+        }
+        builder.finish(None)
+    }
+
+    /// From no particular producer, and over all of `offsets`, although some or all have no record. With
+    /// `log_append_time`, all records get the first one's timestamp.
+    pub fn spanning(
+        offsets: Range<i64>,
+        records: &[Record],
+        compression: Compression,
+        log_append_time: bool,
+    ) -> Result<Self, BatchError> {
+        let last_offset_delta = i32::try_from(offsets.end - offsets.start - 1).ok().filter(|delta| *delta >= 0);
+        let mut builder = Builder::new(Header {
+            base_offset: offsets.start,
+            compression,
+            log_append_time,
+            last_offset_delta: last_offset_delta.ok_or(BatchError::Invalid("it spans no offsets, or too many"))?,
+            max_timestamp: records.first().map_or(NO_TIMESTAMP, |first| first.timestamp),
+            ..Header::BLANK
+        });
+        let mut scratch = Vec::new();
+        for record in records {
+            builder.push(record.view(&mut scratch)?)?;
         }
         builder.finish(None)
     }

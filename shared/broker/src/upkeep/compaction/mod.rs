@@ -10,7 +10,8 @@ mod survey;
 use wadi_envelope::TimedId;
 use wadi_protocol::records::{Batch, BatchError};
 
-use self::filter::{Aborted, Filter};
+pub(super) use self::filter::Aborted;
+use self::filter::Filter;
 use self::keys::{KeyMap, StoredKeys};
 use super::archive::Segments;
 use super::ledger::Pass;
@@ -172,12 +173,12 @@ impl<'a> Cleaner<'a> {
 }
 
 /// A rewrite gets a new checksum, which would hide damage for good.
-fn checked(piece: &Piece) -> Result<&Batch> {
+pub(super) fn checked(piece: &Piece) -> Result<&Batch> {
     piece.batch.verify_checksum().map_err(damaged(piece))?;
     Ok(&piece.batch)
 }
 
-fn damaged(piece: &Piece) -> impl Fn(BatchError) -> Error + use<> {
+pub(super) fn damaged(piece: &Piece) -> impl Fn(BatchError) -> Error + use<> {
     let base = piece.base;
     move |cause| Error::Unreadable(format!("the batch at offset {base} is damaged: {cause}"))
 }

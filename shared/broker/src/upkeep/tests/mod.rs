@@ -4,6 +4,7 @@ mod merging;
 mod races;
 mod retaining;
 mod simulation;
+mod single_copy;
 
 use bytes::Bytes;
 use wadi_protocol::ErrorCode;

@@ -12,7 +12,7 @@ async fn world() -> World {
 }
 
 /// Runs `actor` up to the gate, then `meanwhile`, then the rest of `actor`.
-async fn stalled<T>(gate: Gate, actor: impl Future<Output = T>, meanwhile: impl Future<Output = ()>) -> T {
+pub async fn stalled<T>(gate: Gate, actor: impl Future<Output = T>, meanwhile: impl Future<Output = ()>) -> T {
     let others = async {
         gate.reached().await;
         meanwhile.await;
