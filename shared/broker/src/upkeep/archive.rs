@@ -55,7 +55,8 @@ pub async fn holds_segment(cx: &Context<'_>, loaded: &LoadedHead, end: i64, id: 
     Ok(entries.last().map(place).transpose()?.is_some_and(|place| place.id == id))
 }
 
-fn place(entry: &Entry) -> Result<log::Segment> {
+/// An entry that is in the lake counts as a whole segment, whose object is its side object.
+pub fn place(entry: &Entry) -> Result<log::Segment> {
     match &entry.place {
         Some(Place::Segment(place)) => Ok(*place),
         Some(Place::Lake(place)) => Ok(log::Segment { id: place.id, start: FIRST_POSITION }),

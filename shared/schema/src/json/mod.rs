@@ -2,8 +2,8 @@
 
 mod coerce;
 mod compare;
-mod select;
 pub mod documents;
+mod select;
 
 use std::sync::{Arc, OnceLock};
 

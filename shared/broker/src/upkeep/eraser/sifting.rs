@@ -6,7 +6,7 @@ use super::{Eraser, Tries};
 use crate::context::Context;
 use crate::erasure::Sieve;
 use crate::error::{Error, Result};
-use crate::log::{self, Head, LoadedHead, Partition, Place, Reading};
+use crate::log::{self, Head, LoadedHead, Partition, Reading};
 use crate::upkeep::archive::{self, Segments};
 use crate::upkeep::merge;
 use crate::upkeep::rewrite::Rewrite;
@@ -48,7 +48,7 @@ impl Eraser<'_> {
         }
         let segment = Segments::new(cx, &loaded, from).await?.next(cx).await?;
         let entries = match &segment {
-            Some(segment) => segment.entries.clone(),
+            Some(segment) => segment.entries.iter().map(|entry| entry.clone().narrowed(head.start)).collect(),
             None if from < head.archived_end => return Ok(head.archived_end),
             None => {
                 let (bytes_max, entries_max) = (self.limits.segment_bytes, UNMERGED_ENTRIES_MAX);
@@ -117,9 +117,7 @@ impl Eraser<'_> {
 
         let mut walk = archive::walk(&loaded, 0);
         while let Some(entry) = walk.next(cx).await? {
-            if let Some(Place::Segment(place)) = entry.place {
-                strays.remove(&log::Segment::blob_name(partition, place.id));
-            }
+            strays.remove(&log::Segment::blob_name(partition, archive::place(&entry)?.id));
         }
         cx.storage().delete_blobs(&Vec::from_iter(strays)).await?;
         while !merge::erase_spilled(&shift, &loaded).await? {}
