@@ -20,6 +20,7 @@ use wadi_protocol::ErrorCode;
 
 use crate::body::{self, LARGE_BODIES_MAX, Received};
 use crate::cors::Origins;
+use crate::iceberg;
 use crate::problem::{Problem, Result};
 use crate::query::Query;
 use crate::routes::{OPENAPI_PATH, TOPIC_PATH};
@@ -43,7 +44,8 @@ pub struct Gate {
 }
 
 pub async fn pass(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
-    let mut response = gate.pass(request, next).await.unwrap_or_else(IntoResponse::into_response);
+    let render = if iceberg::owns(request.uri()) { Problem::for_iceberg } else { Problem::into_response };
+    let mut response = gate.pass(request, next).await.unwrap_or_else(render);
     // Answers hold users' records, which no cache should keep and no browser should take for a page.
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));

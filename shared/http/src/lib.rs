@@ -8,6 +8,7 @@
 mod body;
 mod cors;
 mod gate;
+mod iceberg;
 mod items;
 mod kafka;
 mod problem;
@@ -29,7 +30,7 @@ use wadi_broker::Broker;
 /// Every request must carry a [`Peer`] as an extension.
 pub fn router(broker: Arc<Broker>, origins: Origins) -> Router {
     // Another crate's routes are merged here. They get an `Extension<Session>`, and a body that is bounded and plain.
-    let routes = routes::router().merge(wadi_registry::router());
+    let routes = routes::router().merge(wadi_registry::router()).merge(iceberg::router(&broker));
     routes
         .fallback(routes::no_such_path)
         .method_not_allowed_fallback(routes::no_such_method)

@@ -6,7 +6,7 @@ use axum::Json;
 use axum::response::{IntoResponse, Response};
 use http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, StatusCode};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use wadi_broker::{Error, Throttled};
 use wadi_protocol::ErrorCode;
 
@@ -88,6 +88,20 @@ impl Problem {
 
     pub fn field(&self, name: &str) -> &Value {
         self.fields.get(name).unwrap_or(&Value::Null)
+    }
+
+    /// With the body that Iceberg's REST specification gives every error.
+    pub fn for_iceberg(self) -> Response {
+        let own_kind = self.field("error").as_str().filter(|kind| kind.ends_with("Exception"));
+        let kind = own_kind.unwrap_or(match self.status {
+            StatusCode::UNAUTHORIZED => "NotAuthorizedException",
+            StatusCode::FORBIDDEN => "ForbiddenException",
+            StatusCode::TOO_MANY_REQUESTS => "SlowDownException",
+            StatusCode::SERVICE_UNAVAILABLE => "ServiceUnavailableException",
+            _ => "BadRequestException",
+        });
+        let body = json!({"error": {"message": self.field("message"), "type": kind, "code": self.status.as_u16()}});
+        (self.into_response().into_parts().0, Json(body)).into_response()
     }
 }
 
