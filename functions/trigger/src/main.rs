@@ -3,21 +3,20 @@
 // The handlers' futures nest deeper than the default allows.
 #![recursion_limit = "256"]
 
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use futures::future::join_all;
 use lambda_runtime::{Error, LambdaEvent, service_fn};
 use serde_json::{Value, json};
-use wadi_backend::{Function, time_left};
+use wadi_backend::{Function, Worker, time_left};
 use wadi_broker::{Broker, Courier, Nudge, Nudger, TRIGGERS_WORKER, TaskProgress};
 use wadi_triggers::{NudgeEvent, Nudges};
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Error> {
-    let function = &Function::start().await?;
+    let function = &Function::start_as(Some(Worker::Triggers)).await?;
     let courier = &function.courier();
-    let nudges = &Arc::new(Nudges::to(std::env::var("AWS_LAMBDA_FUNCTION_NAME")?));
+    let nudges = function.nudges();
     lambda_runtime::run(service_fn(|LambdaEvent { payload, context }: LambdaEvent<NudgeEvent>| async move {
         let courier = courier.as_ref().map_err(String::clone)?;
         let run = function
@@ -30,11 +29,10 @@ async fn main() -> Result<(), Error> {
 async fn work(
     broker: &Broker,
     courier: &Courier,
-    nudges: &Arc<Nudges>,
+    nudges: &Nudges,
     tasks: &[String],
     deadline: SystemTime,
 ) -> Result<Value, Error> {
-    broker.connect_nudger(nudges.clone());
     if tasks.is_empty() {
         broker.nudge_overdue().await?;
     }

@@ -25,7 +25,7 @@ async fn main() -> Result<(), Error> {
 
 async fn work(broker: &Broker, deadline: SystemTime) -> Result<Value, Error> {
     if let Err(error) = broker.nudge_overdue().await {
-        tracing::warn!(%error, "the triggers' tasks could not be read, and will be again");
+        tracing::warn!(%error, "the tasks of triggers or tables could not be read, and will be again");
     }
     let mut slices = 0;
     loop {

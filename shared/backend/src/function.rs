@@ -7,7 +7,7 @@ use wadi_broker::{Broker, Courier};
 use wadi_engines::EngineUrl;
 use wadi_startup::{AccessFlags, Fatal, HandlerFlags, LogFlags, LogFormat};
 use wadi_telemetry::SpanKind;
-use wadi_triggers::{AllowedFlag, NudgeFlag};
+use wadi_triggers::{AllowedFlag, NudgeFlag, Nudges};
 use wadi_usage::{Quantity, Usage};
 
 const ENGINE_FORM: &str = "set WADI_STORAGE_ENGINE to dynamodb://TABLE?bucket=BUCKET";
@@ -27,10 +27,23 @@ struct Variables {
     allowed: AllowedFlag,
     #[command(flatten)]
     nudges: NudgeFlag,
+    #[arg(long, env = "WADI_LAKE_FUNCTION")]
+    lake_function: Option<String>,
+    #[arg(long, env = "WADI_LAKE_TIMER_FUNCTION")]
+    lake_timer_function: Option<String>,
     #[arg(long, env = "WADI_BOOTSTRAP_SERVERS", default_value = "")]
     bootstrap_servers: String,
     #[command(flatten)]
     log: LogFlags,
+}
+
+/// The functions that do a worker's tasks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Worker {
+    /// It nudges itself.
+    Triggers,
+    /// It reads the lake itself.
+    Lake,
 }
 
 /// The broker of a Lambda function, opened on first use and kept while the process lives.
@@ -39,6 +52,8 @@ struct Variables {
 pub struct Function {
     variables: Result<Variables, String>,
     broker: Arc<OnceCell<Arc<Broker>>>,
+    worker: Option<Worker>,
+    nudges: Nudges,
     memory_mb: u64,
     /// Lambda bills the start too. The first invocation takes this.
     start_time: Mutex<Duration>,
@@ -47,6 +62,10 @@ pub struct Function {
 impl Function {
     /// Reads the variables, and starts logs and traces. It fails only outside Lambda.
     pub async fn start() -> Result<Self, Fatal> {
+        Self::start_as(None).await
+    }
+
+    pub async fn start_as(worker: Option<Worker>) -> Result<Self, Fatal> {
         let started = Instant::now();
         if !is_in_lambda() {
             return Err("this program is a Lambda function: deploy it, or run it with infra/local/up".into());
@@ -64,7 +83,14 @@ impl Function {
         })
         .await;
         let memory_mb = std::env::var("AWS_LAMBDA_FUNCTION_MEMORY_SIZE").ok().and_then(|mb| mb.parse().ok());
-        Ok(Self { variables, broker, memory_mb: memory_mb.unwrap_or(0), start_time: Mutex::new(started.elapsed()) })
+        let given = variables.as_ref().ok();
+        let trigger_function = match worker {
+            Some(Worker::Triggers) => Some(std::env::var("AWS_LAMBDA_FUNCTION_NAME")?),
+            _ => given.and_then(|given| given.nudges.function()),
+        };
+        let lake_function = given.and_then(|given| named(&given.lake_function)).map(str::to_owned);
+        let (nudges, start_time) = (Nudges::to(trigger_function, lake_function), Mutex::new(started.elapsed()));
+        Ok(Self { variables, broker, worker, nudges, memory_mb: memory_mb.unwrap_or(0), start_time })
     }
 
     /// Serves one invocation, metered and traced as `name`. An error means that `work` never ran.
@@ -101,6 +127,14 @@ impl Function {
         Ok(wadi_triggers::courier(variables.allowed.allowed()?, variables.bootstrap_servers.clone()))
     }
 
+    pub fn nudges(&self) -> &Nudges {
+        &self.nudges
+    }
+
+    pub fn lake_timer_function(&self) -> Option<&str> {
+        named(&self.variables.as_ref().ok()?.lake_timer_function)
+    }
+
     pub fn http_cors_origins(&self) -> &str {
         self.variables.as_ref().map_or("", |variables| &variables.http_cors_origins)
     }
@@ -109,10 +143,14 @@ impl Function {
     pub async fn broker(&self) -> Result<&Arc<Broker>, Fatal> {
         let open = || async {
             let variables = self.variables.as_ref().map_err(String::clone)?;
-            crate::open(&shared_engine(variables.storage_engine.as_deref())?, &variables.handlers, &variables.access)
-                .await
-                .inspect(|broker| variables.nudges.connect(broker))
-                .map(Arc::new)
+            let engine = shared_engine(variables.storage_engine.as_deref())?;
+            check_lake(named(&variables.handlers.lake.data_lake), self.nudges.lake_function())?;
+            let broker = crate::open(&engine, &variables.handlers, &variables.access).await?;
+            self.nudges.connect(&broker);
+            if self.worker != Some(Worker::Lake) {
+                self.nudges.connect_reads(&broker);
+            }
+            Ok::<_, Fatal>(Arc::new(broker))
         };
         self.broker.get_or_try_init(open).await.inspect_err(|error| tracing::error!(%error, "cannot open the broker"))
     }
@@ -126,6 +164,21 @@ pub fn time_left(deadline: SystemTime) -> Duration {
 
 pub fn is_in_lambda() -> bool {
     std::env::var_os("AWS_LAMBDA_RUNTIME_API").is_some()
+}
+
+/// Templates pass an empty variable for what they leave out.
+fn named(variable: &Option<String>) -> Option<&str> {
+    variable.as_deref().filter(|text| !text.is_empty())
+}
+
+fn check_lake(url: Option<&str>, lake_function: Option<&str>) -> Result<(), &'static str> {
+    match (url, lake_function) {
+        (Some(url), _) if url.starts_with("file:") => Err(
+            "a function cannot use file://, which its other instances would not see: set WADI_DATA_LAKE to s3://BUCKET",
+        ),
+        (Some(_), None) => Err("nothing would write the tables of WADI_DATA_LAKE: set WADI_LAKE_FUNCTION"),
+        _ => Ok(()),
+    }
 }
 
 fn shared_engine(url: Option<&str>) -> Result<EngineUrl, Fatal> {

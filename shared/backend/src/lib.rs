@@ -4,7 +4,7 @@ mod function;
 mod lake;
 mod retirement;
 
-pub use function::{Function, time_left};
+pub use function::{Function, Worker, time_left};
 pub use lake::lake_options;
 use wadi_broker::{Broker, Secret, Settings, TokenRules};
 use wadi_engines::EngineUrl;

@@ -1,5 +1,3 @@
-use std::sync::Arc;
-
 use clap::Args;
 use wadi_broker::Broker;
 
@@ -29,9 +27,11 @@ pub struct NudgeFlag {
 
 impl NudgeFlag {
     /// Templates pass an empty variable when there are no triggers.
+    pub fn function(&self) -> Option<String> {
+        self.trigger_function.clone().filter(|function| !function.is_empty())
+    }
+
     pub fn connect(&self, broker: &Broker) {
-        if let Some(function) = self.trigger_function.as_ref().filter(|function| !function.is_empty()) {
-            broker.connect_nudger(Arc::new(Nudges::to(function.clone())));
-        }
+        Nudges::to(self.function(), None).connect(broker);
     }
 }

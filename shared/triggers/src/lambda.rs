@@ -62,7 +62,7 @@ pub async fn invoke(
     Box::pin(request.send()).await.map_err(|error| Failure::new(Service::Lambda, &error))
 }
 
-fn judge(has_failed: bool, result: &[u8]) -> Result<(), String> {
+pub fn judge(has_failed: bool, result: &[u8]) -> Result<(), String> {
     let result: Value = serde_json::from_slice(result).unwrap_or_default();
     if has_failed {
         let said: Vec<&str> = ["errorType", "errorMessage"].iter().filter_map(|field| result[field].as_str()).collect();

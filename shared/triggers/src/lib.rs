@@ -1,8 +1,9 @@
 //! The ends of a trigger that touch the network: functions and URLs as targets, and nudges over Lambda's Invoke.
-//! The rules of delivery are in `wadi-broker`.
+//! The same Invoke reaches the lake function. The rules of delivery are in `wadi-broker`.
 
 mod allowed;
 mod flags;
+mod lake;
 mod lambda;
 mod nudges;
 mod targets;
@@ -10,5 +11,6 @@ mod webhook;
 
 pub use allowed::{Allowed, Target};
 pub use flags::{AllowedFlag, NudgeFlag};
+pub use lake::{LakeEvent, LakeRead};
 pub use nudges::{NudgeEvent, Nudges};
 pub use targets::courier;

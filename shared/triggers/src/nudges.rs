@@ -1,12 +1,15 @@
 //! Nudges on AWS: an asynchronous Invoke of the worker's function.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use aws_sdk_lambda::types::InvocationType;
 use serde::{Deserialize, Serialize};
-use wadi_broker::{Nudge, Nudger, TRIGGERS_WORKER};
+use wadi_broker::lake::LAKE_WORKER;
+use wadi_broker::{Broker, Nudge, Nudger, RemoteLake, TRIGGERS_WORKER};
 
+use crate::lake::LakeReads;
 use crate::lambda::{self, Lambda};
 
 /// A producer's acknowledgement waits this long at most.
@@ -19,12 +22,12 @@ tokio::task_local! {
     static HOPS: u32;
 }
 
-/// The trigger function's event. Any other JSON object reads as one without tasks.
+/// A worker function's event. Any other JSON object reads as one without tasks.
 #[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct NudgeEvent {
     pub tasks: Vec<String>,
-    /// How many invocations of the trigger function led to this one.
+    /// How many invocations of worker functions led to this one.
     hops: u32,
 }
 
@@ -41,21 +44,47 @@ impl NudgeEvent {
     }
 }
 
+/// Takes each function's name or ARN. A worker without one is not nudged.
+#[derive(Clone)]
 pub struct Nudges {
-    function: String,
-    lambda: Lambda,
+    trigger_function: Option<String>,
+    lake_function: Option<String>,
+    lambda: Arc<Lambda>,
 }
 
 impl Nudges {
-    /// Takes the trigger function's name or ARN.
-    pub fn to(function: String) -> Self {
-        Self { function, lambda: Lambda::default() }
+    pub fn to(trigger_function: Option<String>, lake_function: Option<String>) -> Self {
+        Self { trigger_function, lake_function, lambda: Arc::default() }
     }
 
-    async fn send(&self, event: &NudgeEvent) -> Result<(), String> {
+    pub fn connect(&self, broker: &Broker) {
+        if self.trigger_function.is_some() || self.lake_function.is_some() {
+            broker.connect_nudger(Arc::new(self.clone()));
+        }
+    }
+
+    /// Has the broker read single-copy ranges through the lake function.
+    pub fn connect_reads(&self, broker: &Broker) {
+        if let Some(function) = self.lake_function.clone() {
+            broker.read_lake_with(Arc::new(RemoteLake::new(LakeReads { function, lambda: self.lambda.clone() })));
+        }
+    }
+
+    pub fn lake_function(&self) -> Option<&str> {
+        self.lake_function.as_deref()
+    }
+
+    /// An asynchronous Invoke, which may be lost.
+    pub async fn send(&self, function: &str, event: &(impl Serialize + Sync)) {
+        if let Err(cause) = self.try_send(function, event).await {
+            tracing::warn!(function, %cause, "a nudge was lost, so its work waits for the schedule");
+        }
+    }
+
+    async fn try_send(&self, function: &str, event: &(impl Serialize + Sync)) -> Result<(), String> {
         let json = serde_json::to_vec(event).map_err(|cause| cause.to_string())?;
         let client = self.lambda.client(None).await?;
-        let sent = lambda::invoke(&client, &self.function, InvocationType::Event, json);
+        let sent = lambda::invoke(&client, function, InvocationType::Event, json);
         let sent = tokio::time::timeout(NUDGE_TIMEOUT, sent).await.map_err(|_| "Lambda did not answer in time")?;
         sent.map(drop).map_err(|failure| failure.to_string())
     }
@@ -64,11 +93,13 @@ impl Nudges {
 #[async_trait]
 impl Nudger for Nudges {
     async fn nudge(&self, nudge: Nudge) {
-        if nudge.worker == TRIGGERS_WORKER
-            && let Some(event) = NudgeEvent::next(nudge.tasks)
-            && let Err(cause) = self.send(&event).await
-        {
-            tracing::warn!(function = self.function, %cause, "a nudge was lost, so a trigger waits for the schedule");
+        let function = match nudge.worker.as_str() {
+            TRIGGERS_WORKER => self.trigger_function.as_deref(),
+            LAKE_WORKER => self.lake_function.as_deref(),
+            _ => None,
+        };
+        if let Some((function, event)) = function.zip(NudgeEvent::next(nudge.tasks)) {
+            self.send(function, &event).await;
         }
     }
 }

@@ -3,6 +3,7 @@
 //! A table is a [watcher](crate::nudges) of its topic's partitions. How far it has come is in the table itself. A head
 //! has only a lower bound of that, from which on retention and compaction leave the log alone.
 
+mod alarm;
 mod catalog;
 mod ending;
 mod erasing;
