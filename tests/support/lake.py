@@ -1,6 +1,9 @@
 """A broker's lake, as readers that are not Wadi's see it. The fixtures `start_lake` and `lake_of` make one."""
 
+import hashlib
+import re
 import tempfile
+import time
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
 KINDS = ("iceberg", "rest", "glue", "delta", "parquet")
 """Iceberg in the engine's catalog, in an outside REST catalog and in Glue; and the other formats."""
 NAMESPACE = "wadi"
+REST_TOKEN = "catalog+secret"
 
 
 def query(sql: str, **tables: "pyarrow.Table") -> "pyarrow.Table":
@@ -38,6 +42,20 @@ def query(sql: str, **tables: "pyarrow.Table") -> "pyarrow.Table":
 
 def places(rows: list[dict]) -> list[tuple[int, int]]:
     return [(row["kafka_partition"], row["kafka_offset"]) for row in rows]
+
+
+def values(rows: list[dict]) -> list[dict]:
+    """Without Kafka's columns, or any of Wadi's."""
+    return [{name: value for name, value in row.items() if not name.startswith(("kafka_", "_wadi"))} for row in rows]
+
+
+def numbers(rows: list[dict]) -> list[int]:
+    """Of records that `numbered` made."""
+    return [int(row["kafka_value"]) for row in rows]
+
+
+def numbered(*start_and_end: int) -> list[bytes]:
+    return [str(number).encode() for number in range(*start_and_end)]
 
 
 class Lake:
@@ -71,12 +89,12 @@ class Lake:
     def _start_catalog(self) -> None:
         from support.rest_catalog import RestCatalog
 
-        self.server = Glue() if self.kind == "glue" else RestCatalog(self.url, self._io)
+        self.server = Glue() if self.kind == "glue" else RestCatalog(self.url, self._io, REST_TOKEN)
         self._server_url = self._running.enter_context(HttpServer(self.server.answer)).url
         operation = lambda request: request.headers.get("x-amz-target", request.method).rpartition(".")[2]  # noqa: E731
         self.catalog_proxy = self._running.enter_context(Proxy(self._server_url, operation))
         if self.kind == "rest":
-            self.settings["iceberg_catalog"] = self.catalog_proxy.url
+            self.settings["iceberg_catalog"] = f"{self.catalog_proxy.url}?token={REST_TOKEN}"
         else:
             self.settings |= {"iceberg_catalog": "glue://", "aws_endpoint_url_glue": self.catalog_proxy.url}
             self.settings |= {"aws_access_key_id": ACCESS_KEY, "aws_secret_access_key": SECRET_KEY}
@@ -85,8 +103,13 @@ class Lake:
     def close(self) -> None:
         self._running.close()
 
-    def create_topic(self, mode: str = "copy", partitions: int = 1, config: dict[str, str] | None = None) -> str:
-        return create_topic(self.broker, {"wadi.lake": mode} | (config or {}), partitions)
+    def create_topic(self, mode: str = "copy", partitions: int = 1, config: dict | None = None, name: str = "") -> str:
+        return create_topic(self.broker, {"wadi.lake": mode} | (config or {}), partitions, name)
+
+    def add_schema_file(self, name: str, text: str) -> None:
+        """Returns once every process of the broker would see it."""
+        (self.schemas / name).write_text(text)
+        time.sleep(1.1)
 
     @cached_property
     def filesystem(self):
@@ -116,9 +139,16 @@ class Lake:
 
         if self.kind == "glue":
             return GlueCatalog("glue", **self._io, **{"glue.endpoint": self._server_url})
-        login = {"token": credential} if credential else {"auth": {"type": "noop"}}
+        credential = REST_TOKEN if self.kind == "rest" else credential
+        login = (
+            {"token": credential, "oauth2-server-uri": "http://127.0.0.1:1"}
+            if credential
+            else {"auth": {"type": "noop"}}
+        )
         if isinstance(credential, User):
-            login = {"auth": {"type": "basic", "basic": {"username": credential.login, "password": credential.password}}}
+            login = {
+                "auth": {"type": "basic", "basic": {"username": credential.login, "password": credential.password}}
+            }
         uri = self._server_url if self.kind == "rest" else f"{self.broker.http_url}/iceberg"
         return RestCatalog("rest", uri=uri, **self._io, **login)
 
@@ -142,7 +172,10 @@ class Lake:
         return DeltaTable(f"{self.url}/{NAMESPACE}/{topic}", storage_options=self.delta_options)
 
     def table_name(self, topic: str) -> str:
-        return topic
+        """As docs/catalogs.md gives it."""
+        plain = re.sub("[^a-z0-9_-]", "_", topic.lower())
+        is_kept = self.kind != "glue" or plain == topic
+        return topic if is_kept else f"{plain}_{hashlib.sha256(topic.encode()).hexdigest()[:8]}"
 
     @property
     def delta_options(self) -> dict[str, str] | None:

@@ -10,7 +10,7 @@ from pyiceberg.catalog.rest import CreateTableRequest, TableResponse
 from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.io import load_file_io
 from pyiceberg.partitioning import UNPARTITIONED_PARTITION_SPEC
-from pyiceberg.serializers import ToOutputFile
+from pyiceberg.serializers import FromInputFile, ToOutputFile
 from pyiceberg.table import CommitTableRequest
 from pyiceberg.table.metadata import TableMetadata, new_table_metadata
 from pyiceberg.table.sorting import UNSORTED_SORT_ORDER
@@ -71,6 +71,8 @@ class RestCatalog:
                 return {"identifiers": [{"namespace": [namespace], "name": name} for name in self._tables(namespace)]}
             case "POST", [namespace, "tables"]:
                 return self._create(namespace, body)
+            case "POST", [namespace, "register"]:
+                return self._register(namespace, body["name"], body["metadata-location"])
             case "GET", [namespace, "tables", name]:
                 return self._table(namespace, name)
             case "POST", [namespace, "tables", name]:
@@ -96,6 +98,13 @@ class RestCatalog:
         location = asked.location or f"{self._warehouse}/{namespace}/{asked.name}"
         metadata = new_table_metadata(asked.table_schema, spec, order, location, asked.properties)
         return self._store(namespace, asked.name, metadata)
+
+    def _register(self, namespace: str, name: str, location: str) -> TableResponse:
+        if name in self._tables(namespace):
+            raise _Refusal(409, "AlreadyExists", f"The table {name} exists.")
+        metadata = FromInputFile.table_metadata(load_file_io(self._io, location).new_input(location))
+        self.namespaces[namespace][name] = TableResponse(metadata_location=location, metadata=metadata)
+        return self.namespaces[namespace][name]
 
     def _commit(self, namespace: str, name: str, body: dict) -> TableResponse:
         asked = CommitTableRequest(**body | {"identifier": {"namespace": [namespace], "name": name}})

@@ -13,8 +13,8 @@ from support.waiting import PATIENCE_SECONDS, unique
 QUICK = {"upkeep_settle_ms": 2000, "upkeep_interval_ms": 200}
 
 
-def create_topic(broker, config: dict[str, str], partitions: int = 1) -> str:
-    admin, topic = admin_client(broker), unique()
+def create_topic(broker, config: dict[str, str], partitions: int = 1, name: str = "") -> str:
+    admin, topic = admin_client(broker), name or unique()
     answer(admin.create_topics([NewTopic(topic, partitions, config=config)]))
     return topic
 
