@@ -1,10 +1,12 @@
 //! Files in S3.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use aws_config::SdkConfig;
 use aws_sdk_s3::config::retry::RetryConfig;
+use aws_sdk_s3::types::ServerSideEncryption;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -23,6 +25,7 @@ pub struct Bucket {
     objects: S3Blobs,
     prefix: String,
     url: String,
+    kms_key: Option<String>,
 }
 
 impl Bucket {
@@ -35,7 +38,7 @@ impl Bucket {
 
     pub fn new(config: &SdkConfig, name: &str, prefix: &str) -> Self {
         let objects = S3Blobs { client: wadi_engines::s3_client(config), bucket: name.to_owned() };
-        Self { objects, prefix: prefix.to_owned(), url: format!("s3://{name}/{prefix}") }
+        Self { objects, prefix: prefix.to_owned(), url: format!("s3://{name}/{prefix}"), kms_key: None }
     }
 
     fn key(&self, path: &str) -> Result<String, FilesError> {
@@ -57,14 +60,34 @@ impl Files for Bucket {
         &self.url
     }
 
+    fn with_kms_key(&self, key: &str) -> Option<Arc<dyn Files>> {
+        let objects = S3Blobs { client: self.objects.client.clone(), bucket: self.objects.bucket.clone() };
+        Some(Arc::new(Self {
+            objects,
+            prefix: self.prefix.clone(),
+            url: self.url.clone(),
+            kms_key: Some(key.to_owned()),
+        }))
+    }
+
     async fn put(&self, path: &str, bytes: Bytes) -> Result<(), FilesError> {
-        self.objects.put(&self.key(path)?, bytes).await.map_err(|error| self.failed("write", path, error.0))
+        let stored = match &self.kms_key {
+            Some(kms_key) => self.objects.put_with_key(&self.key(path)?, bytes, kms_key).await,
+            None => self.objects.put(&self.key(path)?, bytes).await,
+        };
+        stored.map_err(|error| self.failed("write", path, error.0))
     }
 
     async fn put_if_absent(&self, path: &str, bytes: Bytes) -> Result<bool, FilesError> {
         // A retry would take its own first attempt for another writer's file.
         let once = with_time_for(bytes.len() as u64).retry_config(RetryConfig::disabled());
         let request = self.objects.client.put_object().bucket(&self.objects.bucket).key(self.key(path)?);
+        let request = match &self.kms_key {
+            Some(key) => {
+                request.server_side_encryption(ServerSideEncryption::AwsKms).ssekms_key_id(key).bucket_key_enabled(true)
+            }
+            None => request,
+        };
         let answer = request.body(bytes.into()).if_none_match("*").customize().config_override(once).send().await;
         match answer.map_err(|error| Failure::new(Service::S3, &error)) {
             Ok(_) => Ok(true),
@@ -112,6 +135,12 @@ impl Files for Bucket {
     async fn copy(&self, from: &str, to: &str) -> Result<bool, FilesError> {
         let source = format!("{}/{}", self.objects.bucket, utf8_percent_encode(&self.key(from)?, ESCAPED_IN_KEYS));
         let request = self.objects.client.copy_object().bucket(&self.objects.bucket).key(self.key(to)?);
+        let request = match &self.kms_key {
+            Some(key) => {
+                request.server_side_encryption(ServerSideEncryption::AwsKms).ssekms_key_id(key).bucket_key_enabled(true)
+            }
+            None => request,
+        };
         let answer = request.copy_source(source).customize().config_override(with_time_for(COPY_BYTES_EXPECTED));
         match answer.send().await.map_err(|error| Failure::new(Service::S3, &error)) {
             Ok(_) => Ok(true),

@@ -54,6 +54,11 @@ pub trait Files: Send + Sync {
     /// Within the store, for files that never change. False if `from` is missing.
     async fn copy(&self, from: &str, to: &str) -> Result<bool, FilesError>;
 
+    /// The same files, where new ones are encrypted with this KMS key. None if the store has no such thing.
+    fn with_kms_key(&self, _key: &str) -> Option<Arc<dyn Files>> {
+        None
+    }
+
     /// The path that a URL in a table's metadata names, if it is in this lake.
     fn path_of<'a>(&self, url: &'a str) -> Option<&'a str> {
         let ((own_store, root), (store, place)) = (split_url(self.url()), split_url(url));

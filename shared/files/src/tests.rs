@@ -74,3 +74,15 @@ async fn s3_is_asked_once_to_create_a_file_and_every_request_is_counted() {
         assert_eq!(files.path_of(url), path);
     }
 }
+
+#[tokio::test]
+async fn every_kind_of_write_names_the_kms_key() {
+    let server = Server::start([Answer::http(200, &[], "<CopyObjectResult></CopyObjectResult>")]).await.unwrap();
+    let files = bucket::Bucket::new(&server.config().await, "bucket", "").with_kms_key("acme").unwrap();
+
+    files.put("a", "x".into()).await.unwrap();
+    assert!(files.put_if_absent("b", "x".into()).await.unwrap() && files.copy("a", "c").await.unwrap());
+
+    let names_it = |request: &wadi_aws::mock::Request| request.head.contains("aws-kms-key-id: acme");
+    assert_eq!(server.requests().iter().map(names_it).collect::<Vec<_>>(), [true; 3]);
+}

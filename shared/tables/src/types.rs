@@ -6,6 +6,8 @@ use std::ops::{Range, RangeInclusive};
 use serde::{Deserialize, Serialize};
 use wadi_files::FilesError;
 
+use crate::bounds::Bounds;
+
 /// Of what Wadi adds to a table: its marker, properties and file names.
 pub(crate) const FORMAT_VERSION: u32 = 1;
 
@@ -99,6 +101,7 @@ pub struct Upload {
     pub(crate) version: i64,
     /// The file whose partition it shares. Without one, its timestamps decide.
     pub(crate) beside: Option<String>,
+    pub(crate) bounds: Vec<Bounds>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
