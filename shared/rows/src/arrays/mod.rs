@@ -1,0 +1,9 @@
+//! Between cells and Arrow's arrays.
+
+mod build;
+mod conform;
+mod read;
+
+pub use build::Builder;
+pub use conform::{are_alike, conform_columns, field_id, weight};
+pub use read::cell_at;

@@ -1,0 +1,139 @@
+//! Protobuf's messages as columns.
+
+mod decode;
+mod encode;
+mod known;
+
+use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
+use wadi_schema::Invalid;
+
+pub use self::decode::decode;
+pub use self::encode::encode;
+use self::known::Known;
+use crate::limits::Room;
+use crate::shape::{Member, Shape};
+
+const VARINT: u64 = 0;
+const FIXED_64: u64 = 1;
+const DELIMITED: u64 = 2;
+const GROUP_START: u64 = 3;
+const GROUP_END: u64 = 4;
+const FIXED_32: u64 = 5;
+
+/// The first hint. Most libraries write fields by number, but Go writes the members of a `oneof` after the others.
+const BY_NUMBER: u8 = 0;
+const ONEOFS_LAST: u8 = 1;
+
+pub enum Plan {
+    Scalar(Kind),
+    /// Its fields are in the order of their numbers.
+    Message(Vec<Field>),
+    /// A message that is one column.
+    Known(Known, Vec<Field>),
+    Json(MessageDescriptor),
+}
+
+pub struct Field {
+    descriptor: FieldDescriptor,
+    number: u64,
+    wire_type: u64,
+    count: Count,
+    oneof: Option<i32>,
+    plan: Plan,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Count {
+    /// Null when absent.
+    Optional,
+    /// The default when absent, and absent when the default.
+    Implicit,
+    /// A map's key or value: the default when absent, and always written.
+    InEntry,
+    List,
+    Packed,
+    Map,
+}
+
+pub fn plan(message: &MessageDescriptor) -> Result<(Plan, Shape), Invalid> {
+    Room::deepest(|levels, room| {
+        room.take_column()?;
+        Planner { room, holders: Vec::new() }.message(message, None, levels)
+    })
+}
+
+struct Planner<'a> {
+    room: &'a mut Room,
+    holders: Vec<MessageDescriptor>,
+}
+
+fn scalar(kind: &Kind) -> (u64, Shape) {
+    let unsigned = Shape::Decimal { precision: 20, scale: 0 };
+    match kind {
+        Kind::Double => (FIXED_64, Shape::Double),
+        Kind::Float => (FIXED_32, Shape::Float),
+        Kind::Int32 | Kind::Sint32 => (VARINT, Shape::Int),
+        Kind::Int64 | Kind::Sint64 | Kind::Uint32 => (VARINT, Shape::Long),
+        Kind::Uint64 => (VARINT, unsigned),
+        Kind::Fixed32 => (FIXED_32, Shape::Long),
+        Kind::Fixed64 => (FIXED_64, unsigned),
+        Kind::Sfixed32 => (FIXED_32, Shape::Int),
+        Kind::Sfixed64 => (FIXED_64, Shape::Long),
+        Kind::Bool => (VARINT, Shape::Bool),
+        Kind::Enum(_) => (VARINT, Shape::Text),
+        Kind::String => (DELIMITED, Shape::Text),
+        Kind::Bytes | Kind::Message(_) => (DELIMITED, Shape::Bytes),
+    }
+}
+
+impl Planner<'_> {
+    fn message(
+        &mut self,
+        message: &MessageDescriptor,
+        holder: Option<&FieldDescriptor>,
+        levels: usize,
+    ) -> Option<(Plan, Shape)> {
+        let known = Known::of(message, holder);
+        let is_dynamic =
+            matches!(message.full_name().strip_prefix("google.protobuf."), Some("Struct" | "Value" | "ListValue"));
+        let has_no_room = levels == 0 && known.is_none() && !message.is_map_entry();
+        if is_dynamic || has_no_room || (self.holders.contains(message) && !message.is_map_entry()) {
+            return Some((Plan::Json(message.clone()), Shape::Text));
+        }
+        self.holders.push(message.clone());
+        let planned = message.fields().map(|field| self.field(field, levels.saturating_sub(1)));
+        let (fields, members): (Vec<_>, Vec<_>) = planned.collect::<Option<Vec<_>>>()?.into_iter().unzip();
+        self.holders.pop();
+        Some(match known {
+            Some(known) => (Plan::Known(known, fields), known.shape(members)?),
+            None => (Plan::Message(fields), Shape::Struct(members)),
+        })
+    }
+
+    fn field(&mut self, descriptor: FieldDescriptor, levels: usize) -> Option<(Field, Member)> {
+        self.room.take_column()?;
+        let kind = descriptor.kind();
+        let (wire_type, shape) = scalar(&kind);
+        let (plan, shape) = match kind {
+            Kind::Message(message) => self.message(&message, Some(&descriptor), levels)?,
+            kind => (Plan::Scalar(kind), shape),
+        };
+        let (count, shape) = match shape {
+            Shape::Struct(pair) if descriptor.is_map() => {
+                let [key, value] = <[Member; 2]>::try_from(pair).ok()?;
+                (Count::Map, Shape::Map(Box::new(key.shape), Box::new(value.shape)))
+            }
+            item if descriptor.is_list() => {
+                (if descriptor.is_packed() { Count::Packed } else { Count::List }, Shape::List(Box::new(item)))
+            }
+            shape if !matches!(plan, Plan::Scalar(_)) => (Count::Optional, shape),
+            shape if descriptor.parent_message().is_map_entry() => (Count::InEntry, shape),
+            shape => (if descriptor.supports_presence() { Count::Optional } else { Count::Implicit }, shape),
+        };
+        let declared = descriptor.field_descriptor_proto();
+        let oneof = declared.oneof_index.filter(|_| !declared.proto3_optional());
+        let wire_type = if descriptor.is_group() { GROUP_START } else { wire_type };
+        let member = Member::new(descriptor.name(), shape);
+        Some((Field { number: descriptor.number().into(), descriptor, wire_type, count, oneof, plan }, member))
+    }
+}
