@@ -2,7 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -67,6 +67,9 @@ class Broker(ABC):
 class EmbeddedBroker(Broker):
     """`wadi broker`, over `engine`: by default the SQLite file `database`."""
 
+    launcher: Sequence[str] = ()
+    """A command that ends by executing its further arguments."""
+
     def __init__(
         self,
         folder: Path,
@@ -91,7 +94,7 @@ class EmbeddedBroker(Broker):
     def start(self) -> None:
         fixed = {"listener_url": f"tcp://{self.address}", "http_listener_url": f"tcp://127.0.0.1:{self.http_port}"}
         env = self.engine.environment() | as_variables(fixed | self.settings)
-        self.process = Process("wadi", [install.binary("wadi"), "broker"], env, self.folder, self.log)
+        self.process = Process("wadi", [*self.launcher, install.binary("wadi"), "broker"], env, self.folder, self.log)
         self.process.wait_for_port()
 
 
@@ -116,7 +119,7 @@ class AwsBroker(Broker):
     """The parts of `infra/local/up`, over a table and a bucket (both called `name`) in shared stand-ins.
 
     If `proxied`, the proxies `s3`, `dynamodb` and `invoke` see every call that the functions and fronts make.
-    `processes` fixes the number of function processes.
+    `processes` fixes the number of function processes, or the least and the most.
     """
 
     shape = "aws"
@@ -131,12 +134,12 @@ class AwsBroker(Broker):
         settings: Mapping[str, object],
         stand_ins: StandIns,
         proxied: bool = False,
-        processes: int | None = None,
+        processes: int | tuple[int, int] | None = None,
     ) -> None:
         super().__init__(folder, log, settings)
         self.name = unique("wadi")
         self._stand_ins, self._proxied = stand_ins, proxied
-        self._processes = (processes, processes) if processes else (2, PROCESSES_MAX)
+        self._processes = (processes, processes) if isinstance(processes, int) else processes or (2, PROCESSES_MAX)
         self._running = ExitStack()
 
     def start(self) -> None:

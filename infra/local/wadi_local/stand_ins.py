@@ -2,9 +2,9 @@
 
 import http.client
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import SetupError, install
@@ -16,11 +16,43 @@ KMS_KEY_NAME = "local-key"
 REGION = "us-east-1"
 
 
+class Server:
+    """One stand-in. After its process has ended, it can start again on the same port and folder."""
+
+    process: Process
+
+    def __init__(self, spawn: Callable[[], Process], port: int, health_path: str, healthy_status: int) -> None:
+        self._spawn, self._port, self._health_path, self._healthy_status = spawn, port, health_path, healthy_status
+        self.url = f"http://127.0.0.1:{port}"
+
+    def start(self) -> None:
+        self.process = self._spawn()
+
+    def stop(self) -> None:
+        self.process.stop()
+
+    def wait_until_ready(self) -> None:
+        deadline = time.monotonic() + START_SECONDS_MAX
+        while self.process.running and time.monotonic() < deadline:
+            with suppress(OSError), closing(http.client.HTTPConnection("127.0.0.1", self._port, timeout=10)) as asked:
+                asked.request("GET", self._health_path)
+                if asked.getresponse().status == self._healthy_status:
+                    return
+            time.sleep(0.1)
+        self.process.kill()
+        raise SetupError(f"{self.process.name} did not start:\n{self.process.output}")
+
+
 @dataclass(frozen=True)
 class StandIns:
     s3_url: str
     dynamodb_url: str
-    processes: tuple[Process, ...] = ()
+    servers: Mapping[str, Server] = field(default_factory=dict)
+    """Under "s3" and "dynamodb", if this process runs them."""
+
+    @property
+    def processes(self) -> list[Process]:
+        return [server.process for server in self.servers.values()]
 
     def environment(self) -> dict[str, str]:
         """A whole environment in which an AWS SDK reaches the stand-ins and nothing else."""
@@ -37,10 +69,8 @@ class StandIns:
 def run_stand_ins(folder: Path, log: Log, *, durable: bool = False) -> Iterator[StandIns]:
     """Runs both servers over `folder`. Unless `durable`, the table is kept in memory, which is faster."""
     s3_port, dynamodb_port = free_port(), free_port()
-    commands = {
-        "dynamodb": _dynamodb_command(folder / "dynamodb", dynamodb_port, durable),
-        "minio": _minio_command(folder, s3_port),
-    }
+    dynamodb_command = _dynamodb_command(folder / "dynamodb", dynamodb_port, durable)
+    minio_command = _minio_command(folder, s3_port)
     env = clean_environment() | {
         "MINIO_ROOT_USER": ACCESS_KEY,
         "MINIO_ROOT_PASSWORD": SECRET_KEY,
@@ -50,13 +80,15 @@ def run_stand_ins(folder: Path, log: Log, *, durable: bool = False) -> Iterator[
         "MINIO_SCANNER_SPEED": "slowest",
         "DDB_LOCAL_TELEMETRY": "0",
     }
+    dynamodb = Server(lambda: Process("dynamodb", dynamodb_command, env, folder, log), dynamodb_port, "/", 400)
+    s3 = Server(lambda: Process("minio", minio_command, env, folder, log), s3_port, "/minio/health/cluster", 200)
     with ExitStack() as stack:
-        dynamodb, minio = (
-            stack.enter_context(Process(name, command, env, folder, log)) for name, command in commands.items()
-        )
-        _wait_for_status(minio, s3_port, "/minio/health/cluster", 200)
-        _wait_for_status(dynamodb, dynamodb_port, "/", 400)
-        yield StandIns(f"http://127.0.0.1:{s3_port}", f"http://127.0.0.1:{dynamodb_port}", (dynamodb, minio))
+        for server in (dynamodb, s3):
+            server.start()
+            stack.callback(server.stop)
+        s3.wait_until_ready()
+        dynamodb.wait_until_ready()
+        yield StandIns(s3.url, dynamodb.url, {"dynamodb": dynamodb, "s3": s3})
 
 
 def _minio_command(folder: Path, port: int) -> list[str | Path]:
@@ -72,15 +104,3 @@ def _dynamodb_command(folder: Path, port: int, durable: bool) -> list[str | Path
         *("-disableTelemetry", "-sharedDb", "-port", str(port)),
         *(["-dbPath", str(folder)] if durable else ["-inMemory"]),
     ]
-
-
-def _wait_for_status(server: Process, port: int, path: str, status: int) -> None:
-    deadline = time.monotonic() + START_SECONDS_MAX
-    while server.running and time.monotonic() < deadline:
-        with suppress(OSError), closing(http.client.HTTPConnection("127.0.0.1", port, timeout=10)) as connection:
-            connection.request("GET", path)
-            if connection.getresponse().status == status:
-                return
-        time.sleep(0.1)
-    server.kill()
-    raise SetupError(f"{server.name} did not start:\n{server.output}")

@@ -1,0 +1,1 @@
+"""Servers and disks that really fail, under load from real clients."""
