@@ -1,28 +1,24 @@
 """Figures for tenants' isolation and cost. docs/front.md has the command. No figure is checked against a target."""
 
 import os
-import re
 import resource
-import socket
 import statistics
-import threading
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from contextlib import ExitStack
 
 import pytest
 
 from support.brokers import Broker
+from support.flood import RECORD_BYTES, flood
+from support.processes import resident_bytes
 from support.tenants import User, log_in, new_user, wadi
-from support.wire import LATEST, MIB, Connection, batch, produce_request
+from support.wire import LATEST, MIB, Connection
 
 SECONDS = float(os.environ.get("WADI_BENCHMARK_SECONDS", "10"))
 TENANTS = int(os.environ.get("WADI_BENCHMARK_TENANTS", "10000"))
 CONNECTED = TENANTS // 10
 FLOOD_CONNECTIONS = 8
-FLOOD_RECORD_BYTES = 256 * 1024
 QUIET_PAUSE_SECONDS = 0.02
 
 pytestmark = pytest.mark.timeout(3600)
@@ -34,8 +30,7 @@ def report(broker: Broker, what: str, figures: str) -> None:
 
 def resident_mib(broker: Broker) -> float:
     """Of the process that listens. In the embedded shape it holds the handlers and their caches too."""
-    (kib,) = re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{broker.process.pid}/status").read_text())
-    return int(kib) / 1024
+    return resident_bytes(broker.process.pid) / MIB
 
 
 def latencies(wire: Connection, topic: str) -> str:
@@ -50,33 +45,6 @@ def latencies(wire: Connection, topic: str) -> str:
     return f"median {percentiles[49]:.1f} ms, p99 {percentiles[98]:.1f} ms, of {len(taken_ms)}"
 
 
-@contextmanager
-def flood(broker: Broker, user: User, topic: str) -> Iterator[None]:
-    """Each connection sends to its own partition as fast as the front reads, and waits for no response."""
-
-    def send(wire: Connection, partition: int) -> None:
-        frame = wire.frame(produce_request(topic, {partition: batch(os.urandom(FLOOD_RECORD_BYTES))}))
-        with suppress(OSError):
-            while True:
-                wire.socket.sendall(frame)
-
-    def discard(wire: Connection) -> None:
-        with suppress(OSError):
-            while wire.socket.recv(MIB):
-                pass
-
-    with ExitStack() as stack:
-        wires = [stack.enter_context(log_in(broker, user)) for _ in range(FLOOD_CONNECTIONS)]
-        threads = [threading.Thread(target=send, args=(wire, partition)) for partition, wire in enumerate(wires)]
-        threads += [threading.Thread(target=discard, args=(wire,)) for wire in wires]
-        for thread in threads:
-            stack.callback(thread.join)
-            thread.start()
-        for wire in wires:
-            stack.callback(wire.socket.shutdown, socket.SHUT_RDWR)
-        yield
-
-
 def test_a_quiet_tenants_latency_beside_a_flood(start_broker):
     broker = start_broker(authentication=True)
     flooder = new_user(broker)
@@ -86,12 +54,12 @@ def test_a_quiet_tenants_latency_beside_a_flood(start_broker):
         report(broker, "a quiet tenant alone", latencies(quiet, topic))
 
         started = time.monotonic()
-        with flood(broker, flooder, flooded):
+        with flood([log_in(broker, flooder) for _ in range(FLOOD_CONNECTIONS)], flooded):
             # Time for the backlog to build up.
             time.sleep(1)
             report(broker, "beside a flood", latencies(quiet, topic))
             stored = sum(neighbour.list_offset(flooded, LATEST, index).offset for index in range(FLOOD_CONNECTIONS))
-            rate = stored * FLOOD_RECORD_BYTES / MIB / (time.monotonic() - started)
+            rate = stored * RECORD_BYTES / MIB / (time.monotonic() - started)
             report(broker, "the flood", f"{rate:.1f} MiB/s stored, front {resident_mib(broker):.0f} MiB")
         assert stored > 0
 

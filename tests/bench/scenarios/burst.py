@@ -1,0 +1,84 @@
+"""Many writers at once on one partition. The clients are raw, since a library would hide errors by retrying."""
+
+import json
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from bench.driver import RECORD_BYTES, WrongResult
+from bench.lab import Lab
+from bench.results import Figure, Target
+from support.brokers import AwsBroker
+from support.fleet import Front
+from support.metering import TABLE_WRITES
+from support.proxy import dynamodb_operation
+from support.web import Web
+from support.wire import Connection, batch
+
+Write = Callable[[int, bytes], bool]
+"""Whether this writer's record was acknowledged."""
+
+
+def over_kafka(broker: AwsBroker, topic: str) -> Write:
+    addresses = (broker.address, Front(broker).address)
+
+    def write(writer: int, value: bytes) -> bool:
+        with Connection(addresses[writer % 2]) as wire:
+            return wire.produce(topic, batch(value)).error_code == 0
+
+    return write
+
+
+def over_http(broker: AwsBroker, topic: str) -> Write:
+    return lambda _, value: Web(broker).post(topic, value).status == 200
+
+
+def count_commits(broker: AwsBroker) -> list[None]:
+    """Grows by one for each write of a partition's head that succeeds."""
+    commits, intercept = [], broker.dynamodb.intercept
+
+    def note(request, forward):
+        response = intercept(request, forward)
+        is_put = dynamodb_operation(request) == "PutItem" and response and response.status == 200
+        if is_put and "/log/" in json.loads(request.body)["Item"]["pk"]["S"]:
+            commits.append(None)
+        return response
+
+    broker.dynamodb.intercept = note
+    return commits
+
+
+def all_at_once(write: Write, writers: int, records_each: int) -> dict[bytes, bool]:
+    outcomes, line = {}, threading.Barrier(writers)
+
+    def run(writer: int) -> None:
+        line.wait()
+        for number in range(records_each):
+            value = (b"%d:%d" % (writer, number)).ljust(RECORD_BYTES)
+            outcomes[value] = False
+            with suppress(OSError):
+                outcomes[value] = write(writer, value)
+
+    with ThreadPoolExecutor(writers) as pool:
+        list(pool.map(run, range(writers)))
+    return outcomes
+
+
+def burst(lab: Lab) -> Iterator[Figure]:
+    """From idle to 200 writers on one partition: over Kafka through two fronts, and over HTTP."""
+    writers = lab.size(200, 10)
+    for name, connect in (("Kafka, two fronts", over_kafka), ("HTTP", over_http)):
+        with lab.deploy(processes=(0, writers)) as (broker, _), Connection(broker.address) as wire:
+            topic = wire.create_topic()
+            write, commits = connect(broker, topic), count_commits(broker)
+            broker.dynamodb.reset()
+            outcomes = all_at_once(write, writers, records_each=3)
+            writes = sum(broker.dynamodb.counts[operation] for operation in TABLE_WRITES)
+            committed, stored = len(commits), wire.values(topic)
+        acknowledged = {value for value, succeeded in outcomes.items() if succeeded}
+        if len(set(stored)) != len(stored) or not acknowledged <= set(stored) <= outcomes.keys():
+            raise WrongResult(f"the topic does not hold what was acknowledged over {name}")
+        errors = len(outcomes) - len(acknowledged)
+        yield Figure("errors", name, errors, f"of {len(outcomes)} requests", Target("at most", 0), modelled=True)
+        yield Figure("table writes", name, writes / committed, "per commit", Target("under", 3), modelled=True)
