@@ -1,0 +1,1 @@
+"""Clusters that earlier versions stored, which every later version must open."""

@@ -1,0 +1,195 @@
+"""Writes this version's fixtures: `tests/run tests/formats/record.py`. Those of earlier versions never change.
+
+One cluster is built on SQLite, through clients, and `wadi storage copy` puts it into the other engines.
+"""
+
+import json
+import shutil
+import time
+import tomllib
+
+import pytest
+from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient
+from kafka.protocol.consumer import JoinGroupRequest, SyncGroupRequest
+
+from formats import dumps, messages
+from formats.contents import ADMIN, CENTURY_MS, NEIGHBOUR, READER, SETTINGS, observe
+from support.acls import allow_everything
+from support.admin import answer
+from support.brokers import Broker
+from support.librdkafka import configuration
+from support.raw_member import RawMember
+from support.schemas import CLICKS, call, record_of
+from support.tenants import log_in, wadi
+from support.triggers import Hook, caught_up, trigger
+from support.upkeep import QUICK, is_merged
+from support.waiting import PATIENCE_SECONDS, eventually
+from support.web import Web, new_token
+from support.wire import CODECS, Connection, Record
+from wadi_local import ROOT
+
+VERSION = tomllib.loads((ROOT / "Cargo.toml").read_text())["workspace"]["package"]["version"]
+NO_UPKEEP = {"upkeep_interval_ms": 86_400_000, "upkeep_settle_ms": 120_000}
+OPEN_TRANSACTION_SECONDS = 10
+
+
+def create(wire: Connection, name: str, partitions: int = 1, settings: dict | None = None) -> None:
+    assert wire.try_create_topic(name, partitions, {"retention.ms": -1} | (settings or {})).error_code == 0
+
+
+def add_users(broker: Broker) -> None:
+    wadi(broker, "tenant", "create", NEIGHBOUR.tenant, "--partitions", "100")
+    for user in (ADMIN, READER, NEIGHBOUR):
+        flags = ["--tenant", user.tenant, "--password-stdin", *["--admin"] * (user != READER)]
+        wadi(broker, "user", "create", user.name, *flags, stdin=user.password)
+    allow_everything(broker, ADMIN, READER)
+    with log_in(broker, NEIGHBOUR) as wire:
+        create(wire, "orders")
+        wire.append("orders", b"of another tenant")
+
+
+def add_what_upkeep_rewrites(broker: Broker, wire: Connection) -> None:
+    """Segments and archive pages, with every codec, a compacted log, a trimmed one and a deleted topic."""
+    create(wire, "orders", 2)
+    for codec in CODECS:
+        wire.append("orders", Record(codec.encode() * 9, b"key", [("h", b"1"), ("h", None)]), Record(None), codec=codec)
+    create(wire, "compacted", 1, {"cleanup.policy": "compact", "delete.retention.ms": CENTURY_MS})
+    for key, value in ((b"a", b"old"), (b"b", b"old"), (b"c", b"kept"), (b"a", b"new"), (b"b", None)):
+        wire.append("compacted", Record(value, key))
+    create(wire, "trimmed")
+    wire.append("trimmed", b"gone", b"gone", b"kept")
+    admin = AdminClient(configuration(broker.address, **ADMIN.librdkafka()))
+    answer(admin.delete_records([TopicPartition("trimmed", 0, 2)]))
+    create(wire, "deleted")
+    wire.append("deleted", b"gone")
+    assert wire.delete_topic("deleted") == 0
+    eventually(lambda: is_merged(broker) and len(wire.values("compacted")) == 3, "a merge and a compaction")
+
+
+def add_fresh_records(broker: Broker, wire: Connection) -> None:
+    """Uploads, a spilled page, inline batches, and more producers than a head holds."""
+    for number in range(14):
+        wire.append("orders", b"upload %d" % number)
+    create(wire, "inline", 1, {"wadi.storage.class": "inline"})
+    for number in range(66):
+        wire.append("inline", b"%d" % number, base_sequence=0, **wire.init_producer())
+    assert Web(broker, ADMIN).post("orders", b"over HTTP", partition=1, idempotency_key="once").status == 200
+
+
+def add_groups(wire: Connection) -> None:
+    """The classic member's subscription is too large for its group's item."""
+    padding = bytes(9000)
+    subscription = b"\0\0" + b"\0\0\0\1\0\6orders" + len(padding).to_bytes(4) + padding
+    protocols = [JoinGroupRequest.JoinGroupRequestProtocol(name="range", metadata=subscription)]
+    times = {"session_timeout_ms": 1_800_000, "rebalance_timeout_ms": 60_000}
+    named = {"group_id": "classic", "member_id": "", "protocol_type": "consumer"}
+    joined = wire.call(JoinGroupRequest(version=3, protocols=protocols, **named, **times))
+    assignment = b"\0\0" + b"\0\0\0\1\0\6orders" + b"\0\0\0\2\0\0\0\0\0\0\0\1" + b"\xff" * 4
+    shares = [SyncGroupRequest.SyncGroupRequestAssignment(member_id=joined.member_id, assignment=assignment)]
+    member = {"group_id": "classic", "member_id": joined.member_id, "generation_id": joined.generation_id}
+    assert wire.call(SyncGroupRequest(version=2, assignments=shares, **member)).error_code == 0
+    identity = {"member_id": joined.member_id, "generation_id_or_member_epoch": joined.generation_id}
+    assert wire.commit("classic", "orders", 3, metadata="a note", **identity) == 0
+
+    modern = RawMember(wire, "consumer", "orders")
+    eventually(lambda: modern.send_heartbeat() or modern.obey_response() or modern.owned == {0, 1}, "an assignment")
+    modern.send_heartbeat()
+    modern.obey_response()
+    assert modern.commit(0, 12) == 0
+    assert wire.commit("no members/é", "trimmed", 3) == 0
+
+
+def add_schemas(broker: Broker) -> None:
+    first, second = {"name": "id", "type": "long"}, {"name": "note", "type": "string", "default": ""}
+    place = {"schemaType": "PROTOBUF", "schema": 'syntax = "proto3"; message Place { string name = 1; }'}
+    trip = place | {"schema": 'syntax = "proto3"; import "place.proto"; message Trip { Place from = 1; }'}
+    for subject, body in [
+        ("people-value", record_of(first)),
+        ("people-value", record_of(first, second)),
+        ("clicks-value", {"schemaType": "JSON", "schema": CLICKS}),
+        ("place", place),
+        ("trips-value", trip | {"references": [{"name": "place.proto", "subject": "place", "version": 1}]}),
+    ]:
+        assert call(broker, "POST", f"/subjects/{subject}/versions", body, ADMIN)[0] == 200
+    assert call(broker, "PUT", "/config", {"compatibility": "FULL"}, ADMIN)[0] == 200
+
+
+def add_trigger(broker: Broker, wire: Connection, hook: Hook) -> None:
+    create(wire, "events")
+    trigger(broker, "create", "notify", "--topic", "events", "--url", hook.target, "--allowed-targets", hook.allowed)
+    wire.append("events", b"delivered")
+    assert hook.values(1) == [b"delivered"]
+    caught_up(broker, "notify")
+
+
+def add_transactions(broker: Broker, wire: Connection) -> None:
+    """Each also moves a group's offset. The last is left open."""
+    create(wire, "payments", 2)
+    login = ADMIN.librdkafka()
+    settings = {"transactional_id": "payer", "transaction_timeout_ms": OPEN_TRANSACTION_SECONDS * 1000}
+    producer = Producer(configuration(broker.address, **settings, **login))
+    group = Consumer(configuration(broker.address, group_id="transactional", **login)).consumer_group_metadata()
+    producer.init_transactions(PATIENCE_SECONDS)
+    ends = {b"committed": producer.commit_transaction, b"aborted": producer.abort_transaction, b"open": lambda _: None}
+    for offset, (value, end) in enumerate(ends.items(), 1):
+        producer.begin_transaction()
+        for partition in range(2):
+            producer.produce("payments", value, partition=partition)
+        producer.send_offsets_to_transaction([TopicPartition("orders", 0, offset)], group, PATIENCE_SECONDS)
+        assert producer.flush(PATIENCE_SECONDS) == 0
+        end(PATIENCE_SECONDS)
+    wire.append("payments", b"behind the open one")
+
+
+@pytest.mark.shape("embedded")
+@pytest.mark.timeout(600)
+def test_record(start_broker, new_engine, tmp_path):
+    kept = dumps.FIXTURES / VERSION
+    assert not kept.exists(), f"{VERSION} has its fixtures: raise the version, or delete them if it is not released"
+    with Hook() as hook:
+        broker = start_broker(
+            **SETTINGS, **QUICK, allowed_targets=hook.allowed, group_consumer_session_timeout_ms=1_800_000
+        )
+        add_users(broker)
+        with log_in(broker, ADMIN) as wire:
+            add_what_upkeep_rewrites(broker, wire)
+        broker.restart(**NO_UPKEEP)
+        with log_in(broker, ADMIN) as wire:
+            add_fresh_records(broker, wire)
+            add_groups(wire)
+            add_schemas(broker)
+            add_trigger(broker, wire, hook)
+            token = new_token(broker, "trimmed", "--read", "--requests-per-minute", "600", name="site")
+            assert Web(broker, token).read("trimmed").status == 200
+            add_transactions(broker, wire)
+        assert broker.stop() == 0
+
+    for shape, name in dumps.FILES.items():
+        engine = broker.engine
+        if shape != "embedded":
+            engine = new_engine(shape)
+            copied = engine.wadi("storage", "copy", broker.engine.url, engine.url)
+            assert copied.returncode == 0, copied.stderr
+            # A deleted item leaves a tombstone on S3.
+            assert engine.wadi("user", "create", "gone", "--no-password").returncode == 0
+            assert engine.wadi("user", "delete", "gone").returncode == 0
+        dumps.dump(engine, tmp_path / name)
+
+    # A later version always finds the open transaction overdue.
+    time.sleep(OPEN_TRANSACTION_SECONDS)
+    broker.start()
+    contents = observe(broker)
+    payments = {
+        name: [json.loads(it)[4] for it in contents["topics"]["payments"][name]]
+        for name in ("committed", "not committed")
+    }
+    assert payments == {
+        "committed": ["committed", "behind the open one", "committed"],
+        "not committed": ["aborted", "open"] * 2,
+    }
+    dumps.write_json(tmp_path / "expected.json", {"contents": contents, "token": token})
+    (tmp_path / "messages.txt").write_text(messages.listing())
+    kept.mkdir(parents=True)
+    for file in tmp_path.iterdir():
+        shutil.copyfile(file, kept / file.name)
