@@ -202,7 +202,15 @@ impl Log for Iceberg {
     }
 
     async fn commit(&mut self, change: Change<'_>) -> Result<Commit, Error> {
-        self.commit_keeping(change, History::Recent).await
+        let outcome = self.commit_keeping(change, History::Recent).await;
+        // The manifests of a version that others have left behind may have been collected.
+        if matches!(outcome, Err(Error::Unavailable(_)))
+            && let Ok(Some(current)) = self.catalog.load(&self.home, Some(&self.loaded)).await
+            && current.location != self.loaded.location
+        {
+            return Ok(Commit::Conflict);
+        }
+        outcome
     }
 
     async fn files(&mut self) -> Result<Vec<DataFile>, Error> {

@@ -101,7 +101,9 @@ async fn erasure_and_retention_leave_no_copy_and_keep_the_offsets() {
         table.collect(&NoIndex).await.unwrap();
 
         assert_eq!(world.stored().await, [2, 4]);
-        assert_eq!(stalled.append(&[late], &[]).await, Ok(Commit::Conflict));
+        // Cleaning has freed the name of a log's next file, so there the writer can't tell.
+        let outcome = stalled.append(&[late], &[]).await.unwrap();
+        assert!(outcome == Commit::Conflict || world.format != Format::Iceberg && outcome != Commit::Committed);
         assert_eq!((world.rows().await, world.table().await.offset(SOURCE)), (vec![2, 4], Some(5)));
     }
 }

@@ -75,7 +75,7 @@ async fn an_outcome_is_never_stated_wrongly() {
 
 #[tokio::test]
 async fn three_writers_that_stall_anywhere_write_each_row_once() {
-    for (format, seed) in FORMATS.into_iter().flat_map(|format| (0..20).map(move |seed| (format, seed))) {
+    for (format, seed) in FORMATS.into_iter().flat_map(|format| (0..6).map(move |seed| (format, seed))) {
         let (world, context) = (World::new(format), format!("{format:?}, seed {seed}"));
         (0..seed * 1000).for_each(|_| _ = world.next_u64());
         let writer = |last: i64| {

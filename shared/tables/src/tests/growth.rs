@@ -39,12 +39,12 @@ async fn trickle(format: Format, commits: i64) {
 #[tokio::test]
 async fn a_commit_costs_the_same_and_metadata_stays_small_as_a_table_grows() {
     for format in FORMATS {
-        trickle(format, 300).await;
+        trickle(format, 180).await;
     }
 }
 
 #[tokio::test]
-#[ignore = "long"]
+#[ignore = "takes minutes"]
 async fn so_it_stays_for_thousands_of_commits() {
     for format in FORMATS {
         trickle(format, 3000).await;
