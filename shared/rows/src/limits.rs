@@ -2,8 +2,9 @@
 
 use wadi_schema::Invalid;
 
-/// Deeper parts of a schema become JSON text. Files are read by this rule, so a change needs a new format version.
-pub const LEVELS_MAX: usize = 16;
+/// Deeper parts of a schema become JSON text. A repeated message is two of the 32 levels that a table may have.
+/// Files are read by this rule, so a change needs a new format version.
+pub const LEVELS_MAX: usize = 15;
 /// One schema's columns, nested ones included. The same holds for a change.
 pub const SCHEMA_COLUMNS_MAX: usize = 2_000;
 /// Parquet's writer holds buffers for each column.

@@ -3,6 +3,7 @@ mod files;
 mod limits;
 mod matching;
 mod random;
+mod stored;
 mod types;
 
 use std::sync::Arc;

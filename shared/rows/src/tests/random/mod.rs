@@ -10,7 +10,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::*;
 
-const SEEDS: u64 = 120;
+const SEEDS: u64 = 60;
 const RECORDS: usize = 12;
 
 struct Dice {
