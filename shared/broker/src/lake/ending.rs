@@ -75,15 +75,14 @@ impl Round {
         if self.has_committed {
             self.state.next_ms = if self.is_behind { 0 } else { tick_ms };
         }
-        let has_news = is_complete && self.warnings != self.state.warnings;
-        if has_news {
+        if is_complete {
             for warning in self.warnings.iter().filter(|warning| !self.state.warnings.contains(warning)) {
                 tracing::warn!(tenant = topic.tenant(), topic = topic.name(), ?warning, "a table needs attention");
             }
             self.state.warnings.clone_from(&self.warnings);
         }
-        if self.has_committed || has_news || due_ms.is_some() || self.chores != self.state.chores {
-            self.state.chores = self.chores;
+        self.state.chores = self.chores;
+        if self.state != self.stored {
             self.state.write(&cx, topic.name()).await?;
         }
         // Read again, so that a topic which has just stopped being a sink keeps its log.

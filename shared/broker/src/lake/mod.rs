@@ -13,6 +13,8 @@ mod round;
 mod settings;
 mod status;
 mod tasks;
+#[cfg(test)]
+mod tests;
 mod topic;
 
 pub(crate) use erasing::has_had_table;

@@ -40,13 +40,6 @@ impl LakeTopic {
         let open = |(loaded, &(index, offset)): (LoadedHead, &(i32, i64))| {
             loaded.check_unsealed()?;
             let head = &loaded.head;
-            if offset > head.end {
-                return Err(Error::Unreadable(format!(
-                    "the table has partition {index} up to offset {offset}, and the log ends at {}: the storage has \
-                     been put back in time, and the table has not",
-                    head.end
-                )));
-            }
             let (mark, from) = (ReadMark { index, erasures: head.erasures }, offset.max(head.start));
             Ok(LakeReader { mark, stable: head.last_stable_offset().max(from), reader: Reader::at(from), loaded })
         };
@@ -76,6 +69,10 @@ impl LakeReader {
 
     pub fn is_at_end(&self) -> bool {
         self.position() >= self.stable
+    }
+
+    pub(super) fn log_end(&self) -> i64 {
+        self.loaded.head.end
     }
 
     /// Whether some table has been given records of this partition before.

@@ -11,10 +11,10 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use uuid::Uuid;
 
-use super::LakeTopic;
 use super::status::{Chores, State};
 use super::tasks::{self, EVERY_PARTITION, LAKE_WORKER};
 use super::topic::STEP_MS_MAX;
+use super::{LakeReader, LakeTopic};
 use crate::Broker;
 use crate::access::{STATUS_AGE_MS_MAX, tenants};
 use crate::context::Context;
@@ -54,6 +54,8 @@ pub struct Round {
     pub(super) listed: BTreeMap<i32, Listed>,
     pub(super) taken: BTreeMap<i32, i64>,
     pub(super) state: State,
+    /// As the engine has it.
+    pub(super) stored: State,
     pub(super) has_committed: bool,
     pub(super) is_behind: bool,
     pub(super) due_ms: Option<i64>,
@@ -75,6 +77,24 @@ impl Round {
         indexes.rotate_left(first);
         indexes.truncate(PARTITIONS_PER_ROUND_MAX);
         indexes
+    }
+
+    /// Takes partitions, each with the offset that the table has come to.
+    pub async fn readers(&mut self, offsets: &[(i32, i64)]) -> Result<Vec<LakeReader>> {
+        let readers = self.topic.readers(offsets).await?;
+        let known = self
+            .state
+            .overtaken
+            .filter(|index| !offsets.contains(&(*index, 0)) && *index < self.topic.partition_count());
+        let found = readers.iter().find(|reader| reader.position() > reader.log_end()).map(LakeReader::index);
+        self.state.overtaken = known.or(found);
+        match self.state.overtaken {
+            None => Ok(readers),
+            Some(index) => Err(Error::Unreadable(format!(
+                "the table had more of partition {index} than the log, so the storage has been put back in time: move \
+                 the table away, and a new one is made from the log"
+            ))),
+        }
     }
 
     /// Ask between steps, since it also renews the lease. After a no, commit what there is.
@@ -188,6 +208,7 @@ async fn work(broker: &Arc<Broker>, writer: &dyn TableWriter, task: &str, budget
         listed,
         taken: BTreeMap::new(),
         chores: state.as_ref().map(|state| state.chores).unwrap_or_default(),
+        stored: state.clone().unwrap_or_default(),
         state: state.unwrap_or_default(),
         has_committed: false,
         is_behind: false,

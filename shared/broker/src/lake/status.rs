@@ -10,7 +10,7 @@ use crate::topics::{self, Topic};
 
 const HEADS_AT_ONCE: usize = 1000;
 
-/// Kept by the topic's name, as the table is, and written before the table is created. No record depends on it.
+/// Kept by the topic's name, as the table is, and written before the table is created.
 #[derive(Clone, PartialEq, prost::Message)]
 pub(super) struct State {
     /// No round starts before this.
@@ -30,6 +30,9 @@ pub(super) struct State {
     /// The id of the topic that upkeep was asked about.
     #[prost(string, tag = "7")]
     pub due_topic: String,
+    /// A partition of which the table was found to have more than the log. New records would hide that.
+    #[prost(int32, optional, tag = "8")]
+    pub overtaken: Option<i32>,
 }
 
 /// What the writer keeps between rounds, to tell when a table needs merging, retention or cleaning.
