@@ -14,6 +14,7 @@ use wadi_startup::{AccessFlags, Fatal, HandlerFlags, ListenFlags, LogFlags};
 use crate::deliveries::Deliveries;
 use crate::metering::Saver;
 use crate::storage::EngineFlag;
+use crate::table_writers::TableWriters;
 
 const UPKEEP_SLICE: Duration = Duration::from_secs(5);
 
@@ -63,8 +64,10 @@ pub async fn run(mut flags: Flags) -> Result<(), Fatal> {
     let broker = Arc::new(wadi_backend::open(&engine, &flags.handlers, &flags.access).await?);
     let address = flags.listen.advertised_url().map(|url| url.trim_start_matches("tcp://").to_owned());
     let courier = wadi_triggers::courier(allowed, address.unwrap_or(listener.local_addr().to_string()));
+    let tables = wadi_lake::Lake::open(broker.clone()).await?.map(TableWriters::start);
+    let upkeep_interval = Duration::from_millis(flags.upkeep_interval_ms.unsigned_abs());
     let deliveries =
-        Deliveries::start(broker.clone(), courier, Duration::from_millis(flags.upkeep_interval_ms.unsigned_abs()));
+        Deliveries::start(broker.clone(), courier, tables.as_ref().map(TableWriters::inbox), upkeep_interval);
     let sql = wadi_sql::Sql::open(&engine).await?;
     let stop = wadi_startup::stop_signal()?;
     let transport = Arc::new(monitor.calls(monitor.invocations(Direct(broker.clone()))));
@@ -76,7 +79,7 @@ pub async fn run(mut flags: Flags) -> Result<(), Fatal> {
     let http = http.map(|bound| bound.serve(broker.clone()));
     wadi_startup::announce(listener.local_addr());
 
-    let upkeep = tokio::spawn(keep_up(broker.clone(), Duration::from_millis(flags.upkeep_interval_ms.unsigned_abs())));
+    let upkeep = tokio::spawn(keep_up(broker.clone(), upkeep_interval));
     let saver = Saver::start(broker.clone());
     wadi_front::serve(listener.with_fleet(fleet), options, transport, stop).await;
     if let Some(http) = http {
@@ -84,6 +87,9 @@ pub async fn run(mut flags: Flags) -> Result<(), Fatal> {
     }
     upkeep.abort();
     deliveries.stop().await;
+    if let Some(tables) = tables {
+        tables.stop().await;
+    }
     saver.finish().await;
     monitor.finish().await;
     Ok(())

@@ -1,4 +1,4 @@
-//! The task of `wadi broker` that delivers for triggers.
+//! The task of `wadi broker` that delivers for triggers, and passes on the nudges for tables.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,6 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinHandle, JoinSet};
+use wadi_broker::lake::LAKE_WORKER;
 use wadi_broker::{Broker, Courier, Nudge, Nudger, TRIGGERS_WORKER};
 
 /// How long deliveries that are under way get to finish. One that is cut off is made again when its lease has lapsed.
@@ -16,23 +17,34 @@ pub struct Deliveries {
     task: JoinHandle<()>,
 }
 
-struct InProcess(mpsc::UnboundedSender<String>);
+/// Where the ids of a worker's tasks go.
+type Inbox = mpsc::UnboundedSender<String>;
+
+struct InProcess {
+    triggers: Inbox,
+    tables: Option<Inbox>,
+}
 
 #[async_trait]
 impl Nudger for InProcess {
     async fn nudge(&self, nudge: Nudge) {
-        if nudge.worker == TRIGGERS_WORKER {
+        let inbox = match nudge.worker.as_str() {
+            TRIGGERS_WORKER => Some(&self.triggers),
+            LAKE_WORKER => self.tables.as_ref(),
+            _ => None,
+        };
+        if let Some(inbox) = inbox {
             // Once the broker is stopping, the tasks stay listed for its next start.
-            nudge.tasks.into_iter().for_each(|task| drop(self.0.send(task)));
+            nudge.tasks.into_iter().for_each(|task| drop(inbox.send(task)));
         }
     }
 }
 
 impl Deliveries {
     /// `interval` is the schedule: how often to look for tasks that no nudge has announced.
-    pub fn start(broker: Arc<Broker>, courier: Courier, interval: Duration) -> Self {
+    pub fn start(broker: Arc<Broker>, courier: Courier, tables: Option<Inbox>, interval: Duration) -> Self {
         let ((nudge, nudged), (stop, stopped)) = (mpsc::unbounded_channel(), oneshot::channel());
-        broker.connect_nudger(Arc::new(InProcess(nudge)));
+        broker.connect_nudger(Arc::new(InProcess { triggers: nudge, tables }));
         Self { stop, task: tokio::spawn(serve(broker, Arc::new(courier), interval, nudged, stopped)) }
     }
 
@@ -72,7 +84,7 @@ async fn work(broker: Arc<Broker>, courier: Arc<Courier>, task: String) {
 async fn look_for_overdue(broker: Arc<Broker>, interval: Duration) {
     loop {
         if let Err(error) = broker.nudge_overdue().await {
-            tracing::warn!(%error, "the triggers' tasks could not be read, and will be again");
+            tracing::warn!(%error, "the tasks of triggers and tables could not be read, and will be again");
         }
         tokio::time::sleep(interval).await;
     }

@@ -10,11 +10,13 @@ mod deliveries;
 mod erase;
 mod http;
 mod kafka;
+mod lake;
 mod metering;
 mod operator;
 mod output;
 mod restore;
 mod storage;
+mod table_writers;
 mod tenant;
 mod token;
 mod trigger;
@@ -68,6 +70,8 @@ enum Command {
     /// Deliver a topic's records to a Lambda function or a URL
     #[command(after_help = trigger::EXAMPLE)]
     Trigger(Box<trigger::Flags>),
+    /// Show how topics' tables are getting on
+    Lake(lake::Flags),
     /// Manage a tenant's users
     User(user::Flags),
     /// Manage scoped tokens for HTTP
@@ -96,6 +100,7 @@ async fn run() -> Result<(), Fatal> {
         Command::Erase(flags) => erase::run(*flags).await,
         Command::Tenant(flags) => tenant::run(flags).await,
         Command::Trigger(flags) => trigger::run(*flags).await,
+        Command::Lake(flags) => lake::run(flags).await,
         Command::User(flags) => user::run(flags).await,
         Command::Token(flags) => token::run(flags).await,
         Command::Cost(flags) => cost::run(flags).await,

@@ -67,7 +67,7 @@ mod tests {
     use crate::lake::LakeOptions;
     use crate::testing::Cluster;
 
-    #[tokio::test(start_paused = true)]
+    #[tokio::test]
     async fn all_who_wait_for_a_tick_share_one_timer_until_it_has_rung() {
         let mut cluster = Cluster::new();
         let options = cluster.settings.lake.insert(LakeOptions::new("file://lake")).clone();

@@ -27,3 +27,5 @@ pub use status::{Chores, TableStatus};
 pub use tasks::{LAKE_WORKER, one_per_table, table_of};
 pub(crate) use tasks::{after_change, before_change, upkeep, watcher_of};
 pub use topic::LakeTopic;
+
+pub use crate::schemas::FileSchemas;

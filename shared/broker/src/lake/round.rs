@@ -220,7 +220,7 @@ async fn work(broker: &Arc<Broker>, writer: &dyn TableWriter, task: &str, budget
         round.chores.due_by(started_ms);
     }
     let written = match round.survey().boxed().await {
-        Ok(()) => writer.write(&mut round).await,
+        Ok(()) => broker.meter().for_topic(scope, topic_id, writer.write(&mut round)).await,
         Err(failure) => Err(failure.to_string()),
     };
     round.end(options, tick_ms, written).boxed().await

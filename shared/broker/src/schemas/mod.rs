@@ -6,12 +6,14 @@ mod gate;
 mod memory;
 pub mod registry;
 mod screening;
+mod tables;
 #[cfg(test)]
 mod tests;
 
 pub use decoder::Decoder;
 pub use memory::Schemas;
 pub use screening::Screening;
+pub use tables::FileSchemas;
 
 /// Whether a part of a record must be in Confluent's wire format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

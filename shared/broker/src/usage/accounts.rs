@@ -4,7 +4,7 @@ use uuid::Uuid;
 
 use crate::context::GLOBAL_SCOPE;
 use crate::log::DIRTY_PARTITION;
-use crate::upkeep::due::DUE_PARTITION;
+use crate::upkeep::due::{DUE_PARTITION, PARTITIONS_DUE_PARTITION};
 
 /// One line of a report. The default is what belongs to no tenant.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,7 +36,9 @@ impl Subject {
         let mut segments = name.split('/');
         let (scope, kind) = (segments.next().unwrap_or_default(), segments.next().unwrap_or_default());
         if scope == GLOBAL_SCOPE {
-            let jobs_tenant = sort.split('/').nth(1).filter(|_| kind.starts_with(DUE_PARTITION));
+            // A job's key starts with its time, and a watcher's task has none.
+            let place = usize::from([DUE_PARTITION, PARTITIONS_DUE_PARTITION].contains(&kind));
+            let jobs_tenant = sort.split('/').nth(place).filter(|_| kind.starts_with(DUE_PARTITION));
             return Self { scope: jobs_tenant.unwrap_or_default().to_owned(), payer: Payer::CallsTopics };
         }
         let topic = |id: Option<&str>| id.and_then(|id| id.parse().ok()).map(Payer::Topic);
@@ -56,6 +58,15 @@ impl Subject {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn jobs_and_tasks_are_their_tenants() {
+        for (list, sort) in
+            [("due", "00ff/acme.1/3/x"), ("due-partitions", "00ff/acme.1/1/x"), ("due-lake", "acme.1/x/all")]
+        {
+            assert_eq!(Subject::of(&format!("{GLOBAL_SCOPE}/{list}"), sort).scope, "acme.1");
+        }
+    }
 
     #[test]
     fn looking_up_an_id_opens_no_account_for_it() {

@@ -23,7 +23,7 @@ use wadi_envelope::StorageRequests;
 use wadi_store::{Expect, Item, Store, Table, Version};
 use wadi_usage::{ONE, Quantity, Receipt, Usage};
 
-use self::accounts::{Account, Subject};
+use self::accounts::{Account, Payer, Subject};
 use crate::context::Context;
 use crate::log::Partition;
 use crate::storage::concurrently;
@@ -90,6 +90,14 @@ impl Meter {
         let tally = outer.clone().unwrap_or_default();
         let _open = outer.is_none().then(|| OpenCall(self, tally.clone()));
         CALL.scope(tally, Box::pin(work)).await
+    }
+
+    /// Books to a topic the requests that `work` makes past the two ports, such as those to a lake.
+    pub(crate) async fn for_topic<F: Future>(&self, scope: &str, topic_id: uuid::Uuid, work: F) -> F::Output {
+        let receipt = Receipt::default();
+        let output = receipt.during(work).await;
+        self.count(&[Subject { scope: scope.to_owned(), payer: Payer::Topic(topic_id) }], receipt.total(), false);
+        output
     }
 
     /// One invocation of a function, which costs what `price` says once `work` is done.

@@ -58,7 +58,7 @@ async fn race_15_a_write_beside_any_step_of_a_round_is_never_left_waiting() {
         });
         let mut round = Box::pin(rig.work(&task));
         tokio::select! {
-            _ = &mut round => break assert!(step > 8),
+            _ = &mut round => return assert!(step > 8),
             () = gate.reached() => {}
         }
         rig.produce(0, "b").await;

@@ -13,6 +13,7 @@ use super::items::{self, Definition, Entry, GuidItem, Link, Subject};
 use super::types::Result;
 use super::{Compatibility, Draft, Mode, Named, Registry, RegistryError, SubjectVersion, VersionChoice};
 use crate::access::acls::Operation::{Describe, Write};
+use crate::schemas::tables;
 
 const SCHEMAS_MAX: u32 = 100_000;
 /// Some 10,000 versions.
@@ -167,7 +168,7 @@ impl Registry<'_> {
         Err(RegistryError::new(409, message))
     }
 
-    /// The obstacles of the latest version that has any.
+    /// The obstacles of the latest version that has any, or else those of the topic's table.
     async fn compare(&self, new: &Schema, subject: &Subject, level: Compatibility) -> Result<Vec<String>> {
         let count = if level.transitive { usize::MAX } else { usize::from(level.backward || level.forward) };
         let earlier: Vec<_> = subject.entries(false).rev().take(count).map(|entry| (entry.version, entry.id)).collect();
@@ -186,7 +187,7 @@ impl Registry<'_> {
                 return Ok(obstacles);
             }
         }
-        Ok(Vec::new())
+        Ok(tables::obstacles(&self.cx, subject, new).await?)
     }
 
     /// Gives the schema's id. Of two that race with one schema, the loser's id stays unused.

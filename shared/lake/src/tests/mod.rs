@@ -1,0 +1,4 @@
+mod races;
+mod rig;
+mod tending;
+mod writing;
