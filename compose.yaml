@@ -12,6 +12,7 @@ services:
       WADI_HTTP_LISTENER_URL: tcp://0.0.0.0:8080
       WADI_METRICS_LISTENER_URL: tcp://0.0.0.0:9464
       WADI_SCHEMA_REGISTRY: file:///schemas
+      WADI_DATA_LAKE: s3://lake
       AWS_ENDPOINT_URL_S3: http://s3:9000
       AWS_REGION: us-east-1
       AWS_ACCESS_KEY_ID: wadi
@@ -46,7 +47,7 @@ services:
   s3:
     image: quay.io/minio/minio:RELEASE.2025-01-20T14-49-07Z
     # A folder is a bucket.
-    entrypoint: [sh, -c, mkdir -p /data/wadi && exec minio server /data]
+    entrypoint: [sh, -c, mkdir -p /data/wadi /data/lake && exec minio server /data]
     environment:
       MINIO_ROOT_USER: wadi
       MINIO_ROOT_PASSWORD: wadi-secret

@@ -115,12 +115,40 @@ Parameters:
     Type: String
     Default: ""
     Description: The URLs that triggers may call, separated by commas. Each may end in *.
+  Lake:
+    Type: String
+    Default: none
+    AllowedValues: [none, iceberg, delta, parquet]
+    Description: The format of topics' tables, in a bucket of their own. Once it is set, never change it.
+  LakeIntervalSeconds:
+    Type: Number
+    Default: 60
+    MinValue: 1
+    MaxValue: 86400
+    Description: How long a record may wait for its table.
+  IcebergCatalog:
+    Type: String
+    Default: glue
+    AllowedPattern: "^(glue|engine|https://[^?@#]+)$"
+    ConstraintDescription: must be glue, engine or an https:// URL, whose query goes in IcebergCatalogOptions
+    Description: Glue, for Athena; the stack's own, served at /iceberg; or a REST catalog. Never change it.
+  IcebergCatalogOptions:
+    Type: String
+    Default: ""
+    NoEcho: true
+    Description: The query of a REST catalog's URL, such as warehouse=NAME&token=SECRET. Only the lake function gets it.
+  IcebergNamespace:
+    Type: String
+    Default: wadi
+    AllowedPattern: "^[a-z][a-z0-9]{0,31}$"
+    ConstraintDescription: must be a letter and up to 31 more letters or digits, in lower case
+    Description: The tables' namespace, and Glue database. Each stack in a region needs its own. Never change it.
   UpkeepIntervalMinutes:
     Type: String
     Default: auto
     AllowedPattern: '^(auto|[2-9]|[1-9]\d{1,2})$'
     ConstraintDescription: must be auto, or from 2 to 999
-    Description: How often upkeep looks for due work. auto is 5, or 60 with neither a front nor triggers.
+    Description: How often upkeep looks for due work. auto is 5, or 60 with no front, triggers or lake.
   RecoveryDays:
     Type: String
     Default: "7"
@@ -188,6 +216,26 @@ Rules:
     Assertions:
       - Assert: !Equals [!Ref Http, "true"]
         AssertDescription: HttpCorsOrigins needs Http=true.
+  ACatalogIsForIceberg:
+    RuleCondition: !Not [!And [!Equals [!Ref IcebergCatalog, glue], !Equals [!Ref IcebergNamespace, wadi]]]
+    Assertions:
+      - Assert: !Equals [!Ref Lake, iceberg]
+        AssertDescription: IcebergCatalog and IcebergNamespace need Lake=iceberg.
+  OptionsAreForARestCatalog:
+    RuleCondition: !Or [!Equals [!Ref IcebergCatalog, glue], !Equals [!Ref IcebergCatalog, engine]]
+    Assertions:
+      - Assert: !Equals [!Ref IcebergCatalogOptions, ""]
+        AssertDescription: IcebergCatalogOptions needs a URL as IcebergCatalog.
+  TheOwnCatalogIsServed:
+    RuleCondition: !Equals [!Ref IcebergCatalog, engine]
+    Assertions:
+      - Assert: !Equals [!Ref Http, "true"]
+        AssertDescription: IcebergCatalog=engine needs Http=true.
+  AnIntervalIsForALake:
+    RuleCondition: !Equals [!Ref Lake, none]
+    Assertions:
+      - Assert: !Equals [!Ref LakeIntervalSeconds, "60"]
+        AssertDescription: LakeIntervalSeconds needs Lake.
 
 Mappings:
   # A restore names objects that were deleted up to RecoveryDays ago, and takes time itself.
@@ -214,8 +262,13 @@ Conditions:
   HasSchemaFiles: !Not [!Equals [!Ref SchemaRegistry, ""]]
   TriggersFunctions: !Not [!Equals [!Join ["", !Ref AllowedFunctions], ""]]
   HasTriggers: !Or [!Condition TriggersFunctions, !Not [!Equals [!Ref AllowedUrls, ""]]]
+  HasLake: !Not [!Equals [!Ref Lake, none]]
+  HasIceberg: !Equals [!Ref Lake, iceberg]
+  UsesGlue: !And [!Condition HasIceberg, !Equals [!Ref IcebergCatalog, glue]]
+  ServesCatalog: !And [!Condition HasIceberg, !Equals [!Ref IcebergCatalog, engine]]
+  UsesRestCatalog: !And [!Condition HasIceberg, !Not [!Or [!Condition UsesGlue, !Condition ServesCatalog]]]
   ChoosesUpkeepInterval: !Equals [!Ref UpkeepIntervalMinutes, auto]
-  NeedsPromptUpkeep: !Or [!Condition HasFront, !Condition HasTriggers]
+  NeedsPromptUpkeep: !Or [!Condition HasFront, !Condition HasTriggers, !Condition HasLake]
   UsesRestoredTable: !Not [!Equals [!Ref TableName, ""]]
   # A new account's quota is too small to reserve any of it.
   CapsConcurrency: !Not [!Equals [!Ref MaxConcurrency, 0]]
@@ -234,6 +287,15 @@ Globals:
         WADI_AUTHENTICATION: !Ref Authentication
         WADI_FRONT_SECRET: !Ref FrontSecret
         OTEL_EXPORTER_OTLP_ENDPOINT: !If [SendsTraces, !Ref OtlpEndpoint, !Ref AWS::NoValue]
+        WADI_DATA_LAKE: !If [HasLake, !Sub "s3://${LakeBucket}", !Ref AWS::NoValue]
+        WADI_LAKE_FORMAT: !If [HasLake, !Ref Lake, !Ref AWS::NoValue]
+        WADI_LAKE_INTERVAL: !If [HasLake, !Sub "${LakeIntervalSeconds}s", !Ref AWS::NoValue]
+        WADI_ICEBERG_CATALOG: !If [UsesGlue, glue, !If [UsesRestCatalog, !Ref IcebergCatalog, !Ref AWS::NoValue]]
+        WADI_ICEBERG_NAMESPACE: !If [HasIceberg, !Ref IcebergNamespace, !Ref AWS::NoValue]
+        WADI_LAKE_FUNCTION: !If
+          - HasLake
+          - !Sub ["wadi-lake-${Id}", Id: !Select [2, !Split [/, !Ref AWS::StackId]]]
+          - !Ref AWS::NoValue
 
 Resources:
   # Storage outlives the stack. DynamoDB encrypts every table; a key of the account's own would be billed.
@@ -357,6 +419,7 @@ Resources:
         - !Ref StorageAccess
         - !If [HasSchemaFiles, !Ref SchemaAccess, !Ref AWS::NoValue]
         - !If [HasTriggers, !Ref NudgeAccess, !Ref AWS::NoValue]
+        - !If [HasLake, !Ref LakeAccess, !Ref AWS::NoValue]
       Policies:
         - PolicyName: broker
           PolicyDocument:
@@ -407,6 +470,7 @@ Resources:
       ManagedPolicyArns:
         - !Ref StorageAccess
         - !If [HasTriggers, !Ref NudgeAccess, !Ref AWS::NoValue]
+        - !If [HasLake, !Ref LakeAccess, !Ref AWS::NoValue]
       Policies:
         - PolicyName: upkeep
           PolicyDocument:
@@ -468,6 +532,7 @@ Resources:
         - !Ref StorageAccess
         - !If [HasSchemaFiles, !Ref SchemaAccess, !Ref AWS::NoValue]
         - !If [HasTriggers, !Ref NudgeAccess, !Ref AWS::NoValue]
+        - !If [HasLake, !Ref LakeAccess, !Ref AWS::NoValue]
       Policies:
         - PolicyName: http
           PolicyDocument:
@@ -476,6 +541,10 @@ Resources:
               - Effect: Allow
                 Action: [logs:CreateLogStream, logs:PutLogEvents]
                 Resource: !GetAtt HttpLogs.Arn
+              - !If
+                - ServesCatalog
+                - { Effect: Allow, Action: "s3:GetObject", Resource: !Sub "${LakeBucket.Arn}/*.metadata.json" }
+                - !Ref AWS::NoValue
 
   HttpFunction:
     Type: AWS::Serverless::Function
@@ -517,6 +586,7 @@ Resources:
           - { Effect: Allow, Action: "sts:AssumeRole", Principal: { Service: lambda.amazonaws.com } }
       ManagedPolicyArns:
         - !Ref StorageAccess
+        - !If [HasLake, !Ref LakeAccess, !Ref AWS::NoValue]
       Policies:
         - PolicyName: trigger
           PolicyDocument:
@@ -559,6 +629,242 @@ Resources:
           - Effect: Allow
             Action: lambda:InvokeFunction
             Resource: !GetAtt TriggerFunction.Arn
+
+  # The lake. It may hold the only copy of a topic, so no rule expires a file that Wadi has not deleted.
+
+  LakeBucket:
+    Type: AWS::S3::Bucket
+    Condition: HasLake
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      BucketEncryption:
+        ServerSideEncryptionConfiguration:
+          - ServerSideEncryptionByDefault: { SSEAlgorithm: AES256 }
+      OwnershipControls:
+        Rules:
+          - ObjectOwnership: BucketOwnerEnforced
+      PublicAccessBlockConfiguration:
+        BlockPublicAcls: true
+        BlockPublicPolicy: true
+        IgnorePublicAcls: true
+        RestrictPublicBuckets: true
+      VersioningConfiguration:
+        Status: Enabled
+      LifecycleConfiguration:
+        Rules:
+          - Id: KeepWhatARestoreNeeds
+            Status: Enabled
+            NoncurrentVersionExpiration:
+              NoncurrentDays: !FindInMap [Recovery, !Ref RecoveryDays, VersionDays]
+            ExpiredObjectDeleteMarker: true
+
+  LakeBucketPolicy:
+    Type: AWS::S3::BucketPolicy
+    Condition: HasLake
+    Properties:
+      Bucket: !Ref LakeBucket
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: OnlyOverTls
+            Effect: Deny
+            Principal: "*"
+            Action: s3:*
+            Resource: [!GetAtt LakeBucket.Arn, !Sub "${LakeBucket.Arn}/*"]
+            Condition:
+              Bool: { aws:SecureTransport: "false" }
+
+  # Declared here so that a second stack with this namespace fails, and does not write into these tables.
+  LakeDatabase:
+    Type: AWS::Glue::Database
+    Condition: UsesGlue
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      CatalogId: !Ref AWS::AccountId
+      DatabaseInput:
+        Name: !Ref IcebergNamespace
+        LocationUri: !Sub s3://${LakeBucket}/${IcebergNamespace}
+
+  LakeLogs:
+    Type: AWS::Logs::LogGroup
+    Condition: HasLake
+    Properties:
+      RetentionInDays: !Ref LogRetentionDays
+
+  LakeRole:
+    Type: AWS::IAM::Role
+    Condition: HasLake
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - { Effect: Allow, Action: "sts:AssumeRole", Principal: { Service: lambda.amazonaws.com } }
+      ManagedPolicyArns:
+        - !Ref StorageAccess
+        - !Ref LakeAccess
+        - !If [HasSchemaFiles, !Ref SchemaAccess, !Ref AWS::NoValue]
+        - !If [HasTriggers, !Ref NudgeAccess, !Ref AWS::NoValue]
+      Policies:
+        - PolicyName: lake
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt LakeLogs.Arn
+              - Effect: Allow
+                Action: [s3:DeleteObject, s3:GetObject, s3:PutObject]
+                Resource: !Sub ${LakeBucket.Arn}/*
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource: !GetAtt LakeBucket.Arn
+              - Effect: Allow
+                Action: lambda:InvokeFunction
+                Resource: !GetAtt LakeTimerFunction.Arn
+              # Each other tenant has a database whose name starts with the namespace and _.
+              - !If
+                - UsesGlue
+                - Effect: Allow
+                  Action: glue:CreateDatabase
+                  Resource:
+                    - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:catalog
+                    - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:database/${LakeDatabase}_*
+                - !Ref AWS::NoValue
+              - !If
+                - UsesGlue
+                - Effect: Allow
+                  Action: [glue:CreateTable, glue:GetTable, glue:UpdateTable]
+                  Resource:
+                    - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:catalog
+                    - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:database/${LakeDatabase}
+                    - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:database/${LakeDatabase}_*
+                    - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:table/${LakeDatabase}/*
+                    - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:table/${LakeDatabase}_*/*
+                - !Ref AWS::NoValue
+
+  LakeFunction:
+    Type: AWS::Serverless::Function
+    Condition: HasLake
+    Properties:
+      # Fixed, because the functions that it invokes must know it too.
+      FunctionName: !Sub ["wadi-lake-${Id}", Id: !Select [2, !Split [/, !Ref AWS::StackId]]]
+      CodeUri: target/lambda/wadi-lake-function
+      Role: !GetAtt LakeRole.Arn
+      Timeout: 900
+      # A busy table goes from here to the timer and back once an interval, for as long as it is busy.
+      RecursiveLoop: Allow
+      LoggingConfig:
+        LogGroup: !Ref LakeLogs
+      Environment:
+        Variables:
+          WADI_ICEBERG_CATALOG: !If
+            - UsesRestCatalog
+            - !Sub ${IcebergCatalog}?${IcebergCatalogOptions}
+            - !If [UsesGlue, glue, !Ref AWS::NoValue]
+          WADI_LAKE_TIMER_FUNCTION: !Ref LakeTimerFunction
+          WADI_SCHEMA_REGISTRY: !If [HasSchemaFiles, !Ref SchemaRegistry, !Ref AWS::NoValue]
+          WADI_TRIGGER_FUNCTION: !If [HasTriggers, !Ref TriggerFunction, !Ref AWS::NoValue]
+      EventInvokeConfig:
+        MaximumEventAgeInSeconds: 300
+        MaximumRetryAttempts: 2
+
+  # For nudges, and for reading the ranges whose only copy is in a table.
+  LakeAccess:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: HasLake
+    Properties:
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: lambda:InvokeFunction
+            Resource: !Sub
+              - arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:wadi-lake-${Id}
+              - Id: !Select [2, !Split [/, !Ref AWS::StackId]]
+
+  LakeTimerRole:
+    Type: AWS::IAM::Role
+    Condition: HasLake
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - { Effect: Allow, Action: "sts:AssumeRole", Principal: { Service: lambda.amazonaws.com } }
+      ManagedPolicyArns: [!Ref LakeAccess]
+      Policies:
+        - PolicyName: lake-timer
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt LakeLogs.Arn
+
+  # While any table is busy, one instance sleeps until the next commits are due, in an eighth of the lake function's
+  # memory. A queue with a delay would be polled, and billed, while idle.
+  LakeTimerFunction:
+    Type: AWS::Serverless::Function
+    Condition: HasLake
+    Properties:
+      CodeUri: target/lambda/wadi-lake-function
+      Role: !GetAtt LakeTimerRole.Arn
+      MemorySize: 128
+      Timeout: 900
+      RecursiveLoop: Allow
+      LoggingConfig:
+        LogGroup: !Ref LakeLogs
+      EventInvokeConfig:
+        MaximumEventAgeInSeconds: 300
+        MaximumRetryAttempts: 2
+
+  # Athena keeps the results itself, for a day and at no charge, so they need no bucket.
+  AthenaWorkGroup:
+    Type: AWS::Athena::WorkGroup
+    Condition: UsesGlue
+    Properties:
+      Name: !Ref AWS::StackName
+      RecursiveDeleteOption: true
+      WorkGroupConfiguration:
+        EnforceWorkGroupConfiguration: true
+        ManagedQueryResultsConfiguration: { Enabled: true }
+
+  AnalystAccess:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: HasLake
+    Properties:
+      Description: Reads the default tenant's tables.
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: s3:GetObject
+            Resource: !Sub ${LakeBucket.Arn}/${IcebergNamespace}/*
+          - Effect: Allow
+            Action: [s3:GetBucketLocation, s3:ListBucket]
+            Resource: !GetAtt LakeBucket.Arn
+          - !If
+            - UsesGlue
+            - Effect: Allow
+              Action: [glue:GetDatabase, glue:GetDatabases, glue:GetPartitions, glue:GetTable, glue:GetTables]
+              Resource:
+                - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:catalog
+                - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:database/${LakeDatabase}
+                - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:table/${LakeDatabase}/*
+            - !Ref AWS::NoValue
+          - !If
+            - UsesGlue
+            - Effect: Allow
+              Action:
+                - athena:GetQueryExecution
+                - athena:GetQueryResults
+                - athena:GetQueryResultsStream
+                - athena:GetWorkGroup
+                - athena:StartQueryExecution
+                - athena:StopQueryExecution
+              Resource: !Sub arn:${AWS::Partition}:athena:${AWS::Region}:${AWS::AccountId}:workgroup/${AthenaWorkGroup}
+            - !Ref AWS::NoValue
 
   # The front faces the network, so two functions hold its access to DNS, ECS and its certificate.
 
@@ -1014,3 +1320,15 @@ Outputs:
     Condition: HasTriggers
     Description: The value of WADI_ALLOWED_TARGETS for `wadi trigger`.
     Value: !Join [",", [!Join [",", !Ref AllowedFunctions], !Ref AllowedUrls]]
+  DataLake:
+    Condition: HasLake
+    Description: The value of --data-lake for this stack's tables.
+    Value: !Sub s3://${LakeBucket}
+  AnalystPolicy:
+    Condition: HasLake
+    Description: The IAM policy that lets a person query the default tenant's tables.
+    Value: !Ref AnalystAccess
+  AthenaWorkGroup:
+    Condition: UsesGlue
+    Description: Where to run Athena's queries.
+    Value: !Ref AthenaWorkGroup

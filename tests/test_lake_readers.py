@@ -161,8 +161,8 @@ def test_nested_types_keep_their_structure(lake_of, kind):
     send(lake, topic, lambda to: AvroSerializer(to, schema), value | {"either": 7}, value | {"either": "seven"})
 
     first, second = values(lake.wait_for(topic, 2))
-    assert first == value | {"either": {"long": 7, "string": None}}
-    assert second == value | {"either": {"long": None, "string": "seven"}}
+    assert first == value | {"either": {"as_long": 7, "as_string": None}}
+    assert second == value | {"either": {"as_long": None, "as_string": "seven"}}
 
 
 @every_kind

@@ -9,7 +9,7 @@ from confluent_kafka.admin import NewTopic
 from support.admin import admin_client, answer, refusal
 from support.lake import NAMESPACE, numbered, numbers, values
 from support.librdkafka import consumer, produce, take
-from support.schemas import CLICKS, call, record_of
+from support.schemas import CLICKS, ORDER, ORDERS, avro, call, record_of
 from support.upkeep import QUICK, configure, stored_bytes, watermarks
 from support.waiting import eventually, unique
 
@@ -39,14 +39,14 @@ def test_an_invalid_record_is_a_dead_letter_and_not_a_row(lake_of):
 
 def test_a_record_that_no_column_can_hold_is_a_dead_letter_and_the_table_goes_on(lake_of):
     lake = lake_of("iceberg")
-    topic = topic_with_schema(lake, ".json", CLICKS)
-    too_large = json.dumps({"page": "/", "milliseconds": 10**40}).encode()
+    topic = topic_with_schema(lake, ".avsc", ORDERS)
+    too_late = avro(ORDERS, ORDER | {"placed": 2**62})
 
-    produce(lake.broker.address, topic, [b'{"page": "/a"}', too_large, b'{"page": "/b"}'])
+    produce(lake.broker.address, topic, [avro(ORDERS, ORDER), too_late, avro(ORDERS, ORDER)])
 
-    assert [row["page"] for row in lake.wait_for(topic, 2)] == ["/a", "/b"]
+    assert [row["kafka_offset"] for row in lake.wait_for(topic, 2)] == [0, 2]
     ((value, headers),) = dead_letters(lake, topic, 1)
-    assert value == too_large and b"milliseconds" in headers["wadi.dead-letter.reason"]
+    assert value == too_late and b"placed" in headers["wadi.dead-letter.reason"]
 
 
 def test_a_change_that_the_table_can_not_follow_is_refused_whatever_the_subjects_level(lake_of):

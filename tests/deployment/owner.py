@@ -1,5 +1,6 @@
 """The owner of the mock account, who deploys Wadi into it and uses it."""
 
+import base64
 import json
 import subprocess
 import sys
@@ -9,6 +10,9 @@ from support import tools
 from support.waiting import eventually, unique
 from wadi_deploy import templates
 from wadi_local import ROOT, install
+from wadi_local.function_url import event_of, response_of
+from wadi_local.http_server import Request
+from wadi_local.lambda_host import Function
 
 from .cloud.account import Account
 from .cloud.authorities import Authority
@@ -105,9 +109,21 @@ class Owner:
         """What the broker's name gives."""
         return self.account.route53.records[self.main.parameters["BrokerName"], "A"][1]
 
+    def _function(self, logical_id: str) -> Function:
+        return self.account.functions[self.main.resources[logical_id].name]
+
     def invoke(self, logical_id: str, event: dict) -> dict:
-        function = self.account.functions[self.main.resources[logical_id].name]
-        return json.loads(function.invoke(json.dumps(event).encode()).body)
+        return json.loads(self._function(logical_id).invoke(json.dumps(event).encode()).body)
+
+    def call(self, method: str, path: str, body: str | bytes = b"", login: str = "") -> dict:
+        """Over HTTP, as the first user unless `login` is NAME:PASSWORD."""
+        login = login or ":".join(json.loads((self.files / "login.json").read_text()))
+        headers = {"authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}
+        data = body.encode() if isinstance(body, str) else body
+        request = Request(method, path, headers | {"content-type": "application/json"}, data)
+        answer = response_of(self._function("HttpFunction").invoke(json.dumps(event_of(request)).encode()))
+        assert answer.status < 300, answer
+        return json.loads(answer.body)
 
     def run_schedule(self, logical_id: str) -> dict:
         events = self.main.resources[logical_id].properties["Events"].values()

@@ -7,9 +7,9 @@ import time
 
 import pytest
 
+from support.schemas import ORDER, ORDERS, avro
 from support.waiting import unique
 from wadi_local import ROOT
-from wadi_local.function_url import event_of
 from wadi_local.http_server import Request
 from wadi_local.lambda_host import FunctionSpec
 
@@ -20,6 +20,7 @@ from .owner import DOMAIN, REGION
 pytestmark = pytest.mark.shape("aws")
 TARGET = f"arn:aws:lambda:{REGION}:{ACCOUNT_ID}:function:target"
 RECORD = '{"n":1}'
+WITH_A_TABLE = '{"config": {"wadi.lake": "copy"}}'
 
 
 def used_on_a_roles_behalf(role: str, granted: set[str]) -> set[str]:
@@ -44,23 +45,16 @@ def unused(owner) -> dict[str, set[tuple[str, str]]]:
     return {role: grants for role, grants in found.items() if grants}
 
 
-def call_over_http(owner, method: str, path: str, body: str = "") -> None:
-    login = base64.b64encode(":".join(json.loads((owner.files / "login.json").read_text())).encode()).decode()
-    headers = {"authorization": f"Basic {login}", "content-type": "application/json"}
-    answer = owner.invoke("HttpFunction", event_of(Request(method, path, headers, body.encode())))
-    assert answer["statusCode"] < 300, answer
-
-
 def lose_a_race_to_create(owner, topic: str) -> None:
     """The loser deletes the id that it had stored."""
 
     def let_a_rival_win(role: str, request: Request) -> None:
         if role == "HttpRole" and iam.need(request).action == "dynamodb:PutItem" and topic.encode() in request.body:
             owner.account.before_call = lambda *_: None
-            call_over_http(owner, "PUT", f"/topics/{topic}", "{}")
+            owner.call("PUT", f"/topics/{topic}", "{}")
 
     owner.account.before_call = let_a_rival_win
-    call_over_http(owner, "PUT", f"/topics/{topic}", "{}")
+    owner.call("PUT", f"/topics/{topic}", "{}")
 
 
 def leave_a_trigger_half_started(owner, name: str, topic: str) -> None:
@@ -83,6 +77,22 @@ def leave_a_trigger_half_started(owner, name: str, topic: str) -> None:
     owner.account.client("dynamodb").put_item(TableName=tasks[0]["TableName"], Item=item)
 
 
+def use_the_lake(owner) -> None:
+    """A record that no column holds is a dead letter, which is too long for the table and has a trigger."""
+    owner.call("PUT", "/topics/orders.dlq", "{}")
+    owner.wadi("trigger", "create", "letters", "--topic", "orders.dlq", "--function", TARGET)
+    owner.call("PUT", "/topics/orders", '{"config": {"wadi.lake": "copy", "wadi.lake.retention.ms": "1"}}')
+    owner.call("POST", "/topics/orders?format=raw", avro(ORDERS, ORDER))
+    owner.call("POST", "/topics/orders?format=raw", avro(ORDERS, ORDER | {"placed": 2**62, "note": "x" * 9000}))
+    owner.wadi("tenant", "create", "guest")
+    owner.wadi("user", "create", "ann", "--tenant", "guest", "--admin", "--password-stdin", stdin="secret")
+    owner.call("PUT", "/topics/own", WITH_A_TABLE, login="guest/ann:secret")
+    # One of them must wait for the timer.
+    for _ in range(4):
+        owner.call("POST", "/topics/own", RECORD, login="guest/ann:secret")
+        time.sleep(0.5)
+
+
 def bring_due_work_forward(owner) -> None:
     """A job's sort key begins with its time."""
     dynamodb, table = owner.account.client("dynamodb"), owner.main.resources["Table"].name
@@ -98,8 +108,10 @@ def test_every_grant_is_used_and_every_call_is_granted(owner, acme):
     account, schemas = owner.account, unique("schemas")
     account.client("s3").create_bucket(Bucket=schemas)
     account.client("s3").put_object(Bucket=schemas, Key="files/events.json", Body=b'{"type": "object"}')
+    account.client("s3").put_object(Bucket=schemas, Key="files/orders.avsc", Body=ORDERS.encode())
     account.variables |= {"WADI_UPKEEP_SETTLE_MS": "2000", "WADI_DEFAULT_PARTITIONS": "2"}
-    options = (f"SchemaRegistry=s3://{schemas}/files", f"AllowedFunctions={TARGET}")
+    options = (f"SchemaRegistry=s3://{schemas}/files", f"AllowedFunctions={TARGET}", "Lake=iceberg")
+    options += ("LakeIntervalSeconds=2",)
     owner.deploy("--domain", DOMAIN, *acme, *(f"--set={option}" for option in options))
 
     account.host(FunctionSpec("target", ["false"], account.environment(), owner.folder, 10, 0, 4))
@@ -107,10 +119,11 @@ def test_every_grant_is_used_and_every_call_is_granted(owner, acme):
 
     owner.write("events", RECORD)
     assert owner.read("events") == [RECORD]
+    # So each writer nudges the lake function too.
     for topic in ("dead", "from-kafka", "from-http"):
-        call_over_http(owner, "PUT", f"/topics/{topic}", "{}")
-    call_over_http(owner, "POST", "/topics/events", json.dumps({"too long for the table": "x" * 9000}))
-    call_over_http(owner, "GET", "/topics/events/records")
+        owner.call("PUT", f"/topics/{topic}", WITH_A_TABLE)
+    owner.call("POST", "/topics/events", json.dumps({"too long for the table": "x" * 9000}))
+    owner.call("GET", "/topics/events/records")
     lose_a_race_to_create(owner, "contested")
     owner.wadi("topic", "delete", "contested", "--client-config", owner.files / "wadi.properties")
 
@@ -119,12 +132,13 @@ def test_every_grant_is_used_and_every_call_is_granted(owner, acme):
         failing = ("--function", TARGET, "--attempts", "1", "--dead-letter-topic", dead_letters)
         owner.wadi("trigger", "create", topic, "--topic", topic, *failing)
     owner.write("from-kafka", RECORD)
-    call_over_http(owner, "POST", "/topics/from-http", RECORD)
+    owner.call("POST", "/topics/from-http", RECORD)
 
+    use_the_lake(owner)
     owner.wadi("tenant", "create", "leaver")
     owner.wadi("tenant", "delete", "leaver")
     # A group's offsets of more than 16 partitions are read as a batch.
-    call_over_http(owner, "PUT", "/topics/wide", '{"partitions": 17}')
+    owner.call("PUT", "/topics/wide", '{"partitions": 17}')
     leave_a_trigger_half_started(owner, "late", "wide")
 
     deadline = time.monotonic() + 60

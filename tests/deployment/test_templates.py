@@ -27,15 +27,18 @@ OPTIONS = {
     "OtlpEndpoint": "https://traces.example.test",
     "MetricsCidr": "10.0.0.0/24",
     "UpkeepIntervalMinutes": "2",
+    "Lake": "iceberg",
 }
 MODES = {
     "none": {"FrontMode": "none"},
+    "none-with-a-lake": {"FrontMode": "none", "Http": "true", "Lake": "iceberg", "IcebergCatalog": "engine"},
     "always-on": IMAGE | NETWORK,
     "always-on-public": PUBLIC | {"Certificate": "own"},
     "on-demand": PUBLIC | {"FrontMode": "on-demand"},
     "on-demand-with-everything": PUBLIC | NETWORK | OPTIONS | {"FrontMode": "on-demand"},
 }
 BILLED_ONLY_BY_USE = {"DynamoDB::Table", "S3::Bucket", "Serverless::Function", "Logs::LogGroup"}
+BILLED_ONLY_BY_USE |= {"Glue::Database", "Athena::WorkGroup"}
 FREE = ("IAM::", "S3::BucketPolicy", "ECS::Cluster", "ECS::TaskDefinition", "EC2::VPCGatewayAttachment")
 FREE_NETWORK = {
     "VPC",
@@ -92,7 +95,7 @@ def test_the_first_releases_parameters_still_give_a_private_front_that_always_ru
     assert kafka_sources(stack) == {"10.0.0.0/16"}
     assert "WADI_SLEEP_AFTER_MINUTES" not in front_variables(stack)
     assert stack.outputs.keys() >= {"StorageEngine", "BrokerFunction", "FrontCluster", "FrontService"}
-    assert not {"Vpc", "HttpFunction"} & stack.resources.keys()
+    assert not {"Vpc", "HttpFunction", "LakeFunction", "LakeBucket"} & stack.resources.keys()
 
 
 def test_no_parameters_open_a_port_to_the_world_without_tls_and_logins():
@@ -145,7 +148,7 @@ def test_only_the_front_can_be_billed_while_idle(mode):
 
     standing = {kind for kind in kinds if not kind.startswith(FREE) and kind.removeprefix("EC2::") not in FREE_NETWORK}
 
-    assert standing == (set() if mode == "none" else {"ECS::Service"})
+    assert standing == (set() if mode.startswith("none") else {"ECS::Service"})
     assert all(group.properties["RetentionInDays"] == "14" for group in stack.of_kind("Logs::LogGroup"))
     for function in stack.of_kind("Serverless::Function"):
         assert "LogGroup" in function.properties["LoggingConfig"]
@@ -154,7 +157,13 @@ def test_only_the_front_can_be_billed_while_idle(mode):
 
 @pytest.mark.parametrize(
     ("parameters", "minutes"),
-    [({}, 60), ({"AllowedUrls": "https://a.test/*"}, 5), ({"UpkeepIntervalMinutes": "2"}, 2), (MODES["on-demand"], 5)],
+    [
+        ({}, 60),
+        ({"Lake": "delta"}, 5),
+        ({"AllowedUrls": "https://a.test/*"}, 5),
+        ({"UpkeepIntervalMinutes": "2"}, 2),
+        (MODES["on-demand"], 5),
+    ],
 )
 def test_upkeep_is_slow_only_where_nothing_waits_for_it(parameters, minutes):
     upkeep = Resolved(TEMPLATE, {"FrontMode": "none"} | parameters).resources["UpkeepFunction"]
@@ -162,10 +171,11 @@ def test_upkeep_is_slow_only_where_nothing_waits_for_it(parameters, minutes):
     assert upkeep.properties["Events"]["Schedule"]["Properties"]["Schedule"] == f"rate({minutes} minutes)"
 
 
+@pytest.mark.parametrize("name", ["Bucket", "LakeBucket"])
 @pytest.mark.parametrize("days", TEMPLATE["Parameters"]["RecoveryDays"]["AllowedValues"])
-def test_data_is_private_outlives_the_stack_and_is_kept_for_a_restore(days):
-    stack = Resolved(TEMPLATE, {"FrontMode": "none", "RecoveryDays": days})
-    table, bucket = (stack.resources[name].properties for name in ("Table", "Bucket"))
+def test_data_is_private_outlives_the_stack_and_is_kept_for_a_restore(days, name):
+    stack = Resolved(TEMPLATE, {"FrontMode": "none", "RecoveryDays": days, "Lake": "iceberg"})
+    table, bucket = (stack.resources[each].properties for each in ("Table", name))
     (rule,) = bucket["LifecycleConfiguration"]["Rules"]
 
     assert table["PointInTimeRecoverySpecification"] == {
@@ -175,7 +185,7 @@ def test_data_is_private_outlives_the_stack_and_is_kept_for_a_restore(days):
     assert bucket["VersioningConfiguration"] == {"Status": "Enabled"}
     assert rule["NoncurrentVersionExpiration"]["NoncurrentDays"] > int(days) and "ExpirationInDays" not in rule
     assert list(bucket["PublicAccessBlockConfiguration"].values()) == [True] * 4 and bucket["BucketEncryption"]
-    for declared in (TEMPLATE["Resources"][name] for name in ("Table", "Bucket")):
+    for declared in (TEMPLATE["Resources"][each] for each in ("Table", name, "LakeDatabase")):
         assert declared["DeletionPolicy"].startswith("Retain") and declared["UpdateReplacePolicy"] == "Retain"
 
 
@@ -187,3 +197,33 @@ def test_a_restored_table_replaces_the_stacks_own_everywhere():
     everything = json.dumps([functions, policies, stack.outputs])
 
     assert "table/restored" in everything and stack.resources["Table"].name not in everything
+
+
+def test_only_the_lake_function_may_change_a_table_or_knows_the_catalogs_secret():
+    catalog = {"IcebergCatalog": "https://catalog.example.test/api", "IcebergCatalogOptions": "token=hidden"}
+    stack = Resolved(TEMPLATE, MODES["on-demand-with-everything"] | catalog)
+    bucket = stack.resources["LakeBucket"].name
+
+    roles = [role.logical_id for role in stack.of_kind("IAM::Role")]
+    functions = {each.logical_id: stack.variables(each) for each in stack.of_kind("Serverless::Function")}
+
+    assert [role for role in roles if bucket in json.dumps(stack.statements(role))] == ["LakeRole"]
+    assert [name for name, variables in functions.items() if "hidden" in json.dumps(variables)] == ["LakeFunction"]
+    assert functions["LakeFunction"]["WADI_ICEBERG_CATALOG"] == "https://catalog.example.test/api?token=hidden"
+    assert functions["BrokerFunction"]["WADI_LAKE_FUNCTION"] == stack.resources["LakeFunction"].name
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"LakeIntervalSeconds": "5"},
+        {"IcebergNamespace": "sales"},
+        {"Lake": "delta", "IcebergCatalog": "engine", "Http": "true"},
+        {"Lake": "iceberg", "IcebergCatalog": "engine"},
+        {"Lake": "iceberg", "IcebergCatalogOptions": "token=a"},
+        {"Lake": "iceberg", "IcebergCatalog": "https://catalog.example.test?token=a"},
+    ],
+)
+def test_a_lake_parameter_that_would_have_no_effect_or_show_a_secret_is_refused(parameters):
+    with pytest.raises(SetupError, match=r"LakeInterval|Iceberg"):
+        Resolved(TEMPLATE, {"FrontMode": "none"} | parameters)

@@ -38,7 +38,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--user", default="admin", metavar="NAME", help="the first user (default: admin)")
     add("--output", type=Path, metavar="FOLDER", help="for the clients' files (default: .deploy/STACK-REGION)")
     add("--prebuilt", type=Path, metavar="FOLDER", help="take lambda/ and release/wadi from here, as from target/")
-    add("--remove", action="store_true", help="delete the stacks, but keep the table and the bucket")
+    add("--remove", action="store_true", help="delete the stacks, but keep the table and the buckets")
     return parser.parse_args()
 
 

@@ -17,6 +17,15 @@ WAKE_PROGRAM = "wadi-wake-function"
 SIDECAR_ADDRESS = "127.0.0.1:9092"
 
 
+def _lake_variables(main: Parameters, outputs: Parameters) -> Parameters:
+    variables = {"WADI_DATA_LAKE": outputs["DataLake"], "WADI_LAKE_FORMAT": main["Lake"]}
+    if main["Lake"] == "iceberg":
+        variables["WADI_ICEBERG_NAMESPACE"] = main["IcebergNamespace"]
+        if main["IcebergCatalog"] != "engine":
+            variables["WADI_ICEBERG_CATALOG"] = main["IcebergCatalog"]
+    return variables
+
+
 class Deployment:
     def __init__(self, session: Any, name: str) -> None:
         self._session, self._region = session, session.region_name
@@ -147,25 +156,29 @@ class Deployment:
             notes.append(f"HTTP clients: {outputs['HttpUrl']} with the login in {folder / clients.LOGIN_FILE}")
         for output, variable in ("TriggerFunction", "TRIGGER_FUNCTION"), ("AllowedTargets", "ALLOWED_TARGETS"):
             variables |= {f"WADI_{variable}": outputs[output]} if output in outputs else {}
+        if "DataLake" in outputs:
+            variables |= _lake_variables(main, outputs)
+            notes.append(f"Tables go to {outputs['DataLake']}, and {outputs['AnalystPolicy']} lets a person read them")
+        if "AthenaWorkGroup" in outputs:
+            notes.append(f"Athena: the workgroup {outputs['AthenaWorkGroup']}, the database {main['IcebergNamespace']}")
         exports = " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
         notes.append(f"For the operator's commands, such as `wadi user`: export {exports}")
         return "".join(f"# {note}\n" for note in notes) + configuration
 
     def remove(self) -> str:
-        """Deletes all but the table and the bucket, and returns what to tell the operator."""
-        engine, old_world = self._main.outputs().get("StorageEngine"), self._old_world()
+        """Deletes all but the table, the buckets and Glue's databases, and returns what to tell the operator."""
+        outputs, old_world = self._main.outputs(), self._old_world()
+        kept = " and ".join(outputs[name] for name in ("StorageEngine", "DataLake") if name in outputs)
         # Said now too, since a later run could not tell.
-        if engine:
-            progress(f"keeping {engine}")
+        if kept:
+            progress(f"keeping {kept}")
         # The front parks its name as it stops, so its zone goes after it.
         self._main.delete()
         if old_world:
             self._reset_zone(old_world)
             self._delete(self._world)
         self._delete(self._artifacts)
-        return (
-            f"The data is kept, and still billed: {engine}\n" if engine else f"There is no stack {self._main.name}.\n"
-        )
+        return f"The data is kept, and still billed: {kept}\n" if kept else f"There is no stack {self._main.name}.\n"
 
     def _delete(self, stack: Stack) -> None:
         if stack.outputs():

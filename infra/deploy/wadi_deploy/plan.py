@@ -12,6 +12,7 @@ from .templates import Parameters
 ANYWHERE = "0.0.0.0/0"
 BUDGET_PARAMETERS = ("MonthlyBudget", "BudgetEmail")
 CHOSEN_HERE = ("BrokerName", "HostedZoneId", "CertificateBucket")
+FIXED_BY_A_LAKE = ("Lake", "IcebergCatalog", "IcebergNamespace")
 _LABEL = "[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 
 
@@ -50,6 +51,7 @@ def choose(wishes: Wishes, old_main: Parameters, old_world: Parameters, has_func
     main |= {name: value for name, value in old_main.items() if name in main} | asked
     world |= {name: value for name, value in (old_world | wishes.settings).items() if name in world}
     _choose_name(wishes.domain, world)
+    _keep_the_lake(old_main, main)
 
     if main["BrokerName"] and not world["Domain"] and main["FrontMode"] != "none":
         raise SetupError("the stack's BrokerName is in a zone that this script did not make: give --domain")
@@ -74,6 +76,8 @@ def choose(wishes: Wishes, old_main: Parameters, old_world: Parameters, has_func
         raise SetupError("this region has no Lambda function URLs: add --set Http=false")
 
     pending = {"FrontImage": "image", "HostedZoneId": "ZONE", "CertificateBucket": "bucket"}
+    # A secret is shown masked even if it is empty.
+    pending |= {"IcebergCatalogOptions": asked.get("IcebergCatalogOptions", "")}
     templates.check(main_template, main | pending)
     templates.check(world_template, world)
     return Plan(main, world)
@@ -90,6 +94,15 @@ def _choose_name(domain: str | None, world: Parameters) -> None:
     if not world["Domain"]:
         # Whoever knows the name can wake the front.
         world |= {"Domain": domain, "BrokerName": f"b{secrets.token_hex(8)}.{domain}"}
+
+
+def _keep_the_lake(old_main: Parameters, main: Parameters) -> None:
+    for name in FIXED_BY_A_LAKE if old_main.get("Lake", "none") != "none" else ():
+        if main[name] != old_main[name]:
+            raise SetupError(
+                f"{name} must stay {old_main[name]}, since the stack's tables may hold the only copy of its records: "
+                "to stop writing a table, set wadi.lake=off on its topic"
+            )
 
 
 def _drop_the_name(wishes: Wishes, asked: Parameters, main: Parameters, world: Parameters) -> None:

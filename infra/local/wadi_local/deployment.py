@@ -20,11 +20,14 @@ BROKER_FUNCTION = "wadi-broker"
 HTTP_FUNCTION = "wadi-http"
 UPKEEP_FUNCTION = "wadi-upkeep"
 TRIGGER_FUNCTION = "wadi-trigger"
+LAKE_FUNCTION = "wadi-lake"
+LAKE_TIMER_FUNCTION = "wadi-lake-timer"
 # The same as in template.yaml.
 BROKER_TIMEOUT_SECONDS = 25
 HTTP_TIMEOUT_SECONDS = 25
 UPKEEP_TIMEOUT_SECONDS = 300
 TRIGGER_TIMEOUT_SECONDS = 900
+LAKE_TIMEOUT_SECONDS = 900
 
 PROCESSES_MIN = 3
 PROCESSES_MAX = 24
@@ -36,7 +39,10 @@ FIXED_SETTINGS = (
     "WADI_FUNCTION",
     "WADI_NOTICE_LISTENER_URL",
     "WADI_TRIGGER_FUNCTION",
+    "WADI_LAKE_FUNCTION",
+    "WADI_LAKE_TIMER_FUNCTION",
 )
+LAKE_SETTINGS = ("WADI_DATA_LAKE", "WADI_LAKE_", "WADI_ICEBERG_", "AWS_ENDPOINT_URL_GLUE")
 
 
 @cache
@@ -58,6 +64,7 @@ class Deployment:
 
     `settings` are WADI_* variables. A front gets those that its `--help` lists; the functions, all but its address.
     `own_functions` are the user's, by name. They are allowed as targets; with no target there is no trigger function.
+    The lake function and its timer come with WADI_DATA_LAKE.
     """
 
     def __init__(
@@ -96,13 +103,18 @@ class Deployment:
             allowed = ",".join(filter(None, [rest.get("WADI_ALLOWED_TARGETS"), *map(user_functions.arn, own)]))
             for_triggers = {"WADI_ALLOWED_TARGETS": allowed, "WADI_TRIGGER_FUNCTION": TRIGGER_FUNCTION}
             added = {"AWS_ENDPOINT_URL_LAMBDA": self.lambda_url} | (for_triggers if allowed else {})
+            if has_lake := bool(rest.get("WADI_DATA_LAKE")):
+                added |= {key: rest[key] for key in rest if key.startswith(LAKE_SETTINGS)}
+                env["WADI_LAKE_FUNCTION"] = LAKE_FUNCTION
             env |= added
             self.operator_variables = added | {"WADI_STORAGE_ENGINE": self.storage_engine}
             """What `wadi tenant`, `wadi trigger` and the like need, besides the stand-ins' environment."""
 
-            def deploy(function_name: str, timeout: float, counts: tuple[int, int]) -> Function:
-                command = [install.binary(f"{function_name}-function")]
-                function = Function(FunctionSpec(function_name, command, env, folder, timeout, *counts), log)
+            def deploy(function_name: str, timeout: float, counts: tuple[int, int], **variables: str) -> Function:
+                command = [install.binary(f"{function_name.removesuffix('-timer')}-function")]
+                function = Function(
+                    FunctionSpec(function_name, command, env | variables, folder, timeout, *counts), log
+                )
                 stack.callback(function.close)
                 self.functions.append(function)
                 functions.append(function)
@@ -113,6 +125,10 @@ class Deployment:
             self.upkeep_function = deploy(UPKEEP_FUNCTION, UPKEEP_TIMEOUT_SECONDS, (0, 2))
             if allowed:
                 self.trigger_function = deploy(TRIGGER_FUNCTION, TRIGGER_TIMEOUT_SECONDS, (1, PROCESSES_MAX))
+            if has_lake:
+                timer = {"WADI_LAKE_TIMER_FUNCTION": LAKE_TIMER_FUNCTION}
+                self.lake_function = deploy(LAKE_FUNCTION, LAKE_TIMEOUT_SECONDS, (1, PROCESSES_MAX), **timer)
+                self.lake_timer_function = deploy(LAKE_TIMER_FUNCTION, LAKE_TIMEOUT_SECONDS, (0, PROCESSES_MAX))
             for own_name, file in own.items():
                 functions.append(Function(user_functions.spec(own_name, file), log))
                 stack.callback(functions[-1].close)

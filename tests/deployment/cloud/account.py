@@ -20,6 +20,7 @@ from botocore.config import Config
 from support.proxy import Proxy
 from support.waiting import eventually, unique
 from wadi_local import install
+from wadi_local.glue import Glue
 from wadi_local.http_server import HttpServer, Request, Response
 from wadi_local.lambda_host import Function, FunctionSpec, service_error
 from wadi_local.process import Log, Process
@@ -67,7 +68,9 @@ class Account:
         self.route53 = Route53(f"{network}.250", self._log_query)
         self.ecs = Ecs(network, self._launch_front, self._announce_task)
         self.cloudformation = CloudFormation(self._apply)
+        self.glue = Glue()
         self._services = {
+            "glue": self.glue.answer,
             "s3": self._closing.enter_context(Relay(stand_ins.s3_url)).answer,
             "dynamodb": self._closing.enter_context(Relay(stand_ins.dynamodb_url)).answer,
             "cloudformation": self.cloudformation.answer,
@@ -102,11 +105,11 @@ class Account:
     def _serve(self, role: str | None, request: Request) -> Response | None:
         try:
             if role:
-                need = iam.need(request)
-                if not (grants := iam.grants_for(self._statements[role], need)):
-                    self.faults.append(f"{role} was denied {need}")
-                    return service_error(403, "AccessDeniedException", "denied")
-                self.used[role] |= grants
+                for need in iam.needs(request):
+                    if not (grants := iam.grants_for(self._statements[role], need)):
+                        self.faults.append(f"{role} was denied {need}")
+                        return service_error(403, "AccessDeniedException", "denied")
+                    self.used[role] |= grants
             self.before_call(role, request)
             return self._services[iam.scope(request)[1]](request)
         except Exception:
@@ -187,6 +190,8 @@ class Account:
             case "DynamoDB::Table":
                 shape = {key: properties[key] for key in ("AttributeDefinitions", "KeySchema", "BillingMode")}
                 self.client("dynamodb").create_table(TableName=resource.name, **shape)
+            case "Glue::Database":
+                self.client("glue").create_database(DatabaseInput=properties["DatabaseInput"])
             case "Route53::RecordSet":
                 record = int(properties["TTL"]), set(properties["ResourceRecords"])
                 self.route53.records = self.route53.records | {(properties["Name"], properties["Type"]): record}

@@ -70,6 +70,20 @@ def need(request: Request) -> Need:
     return Need(f"{service}:{operation(request)}", "*", {})
 
 
+def needs(request: Request) -> list[Need]:
+    """Glue wants an action allowed on its resource, and on each that holds it. A copy in S3 also reads."""
+    region, service = scope(request)
+    if source := request.headers.get("x-amz-copy-source"):
+        return [need(request), Need("s3:GetObject", f"arn:aws:s3:::{unquote(source).lstrip('/')}", {})]
+    if service != "glue":
+        return [need(request)]
+    body = json.loads(request.body)
+    name = (body.get("TableInput") or body.get("DatabaseInput") or body)["Name"]
+    database = body.get("DatabaseName", name)
+    resources = ["catalog", f"database/{database}", *[f"table/{database}/{name}"] * ("DatabaseName" in body)]
+    return [Need(f"glue:{operation(request)}", f"arn:aws:glue:{region}:{ACCOUNT_ID}:{it}", {}) for it in resources]
+
+
 def _listed(value) -> list[str]:
     return value if isinstance(value, list) else [value]
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from wadi_deploy import templates
 
 ACCOUNT_ID = "000000000000"
+STACK_UUID = "0f1e2d3c-4b5a-6978-8796-a5b4c3d2e1f0"
 NO_VALUE = object()
 
 
@@ -63,6 +64,10 @@ class Resolved:
                 return "ZBROKER"
             case "S3::Bucket" | "ECR::Repository":
                 return name.lower()
+            case "Glue::Database":
+                return self._value(declared["Properties"]["DatabaseInput"]["Name"])
+            case "Serverless::Function":
+                return self._value(declared["Properties"].get("FunctionName", name))
             case "ECS::Service":
                 return self._value(declared["Properties"]).get("ServiceName", name)
         return name
@@ -89,6 +94,7 @@ class Resolved:
             return self.parameters[name].split(",") if is_list else self.parameters[name]
         if name.startswith("AWS::"):
             known = {"Partition": "aws", "Region": self.region, "AccountId": ACCOUNT_ID, "StackName": self._stack}
+            known["StackId"] = f"arn:aws:cloudformation:{self.region}:{ACCOUNT_ID}:stack/{self._stack}/{STACK_UUID}"
             return (known | {"NoValue": NO_VALUE})[name[5:]]
         return self._attribute(*name.split(".")) if "." in name else self._name(name)
 
