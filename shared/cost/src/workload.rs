@@ -1,5 +1,8 @@
 //! The requests that a month of a workload takes. `tests/test_estimate.py` holds this model to measured counts.
 
+mod table;
+
+pub use table::Table;
 use wadi_usage::Quantity::{
     self, Deletes, GbSeconds, Gets, Invocations, Lists, Puts, ReadUnits, TableReads, TableWrites, WriteUnits,
 };
@@ -62,6 +65,7 @@ pub struct Workload {
     pub retention_days: f64,
     /// How long a function takes to serve a call.
     pub invocation_ms: f64,
+    pub table: Option<Table>,
 }
 
 #[derive(Default)]
@@ -74,6 +78,10 @@ impl Counts {
 
     fn of(&self, quantity: Quantity) -> f64 {
         self.0[quantity as usize]
+    }
+
+    fn requests(&self) -> f64 {
+        Quantity::STORAGE_REQUESTS.into_iter().map(|quantity| self.of(quantity)).sum()
     }
 
     fn read(&mut self, requests: f64, units_each: f64) {
@@ -99,6 +107,7 @@ impl Workload {
         over_http: false,
         retention_days: 7.0,
         invocation_ms: 50.0,
+        table: None,
     };
 
     pub fn bytes(&self) -> f64 {
@@ -127,16 +136,20 @@ impl Workload {
         if self.events > 0.0 {
             self.produce(&mut counts);
             self.merge(&mut counts);
+            if let Some(table) = self.table {
+                table.write(self, &mut counts);
+            }
         }
         self.consume(&mut counts);
         let runs = MONTH_SECONDS / UPKEEP_SECONDS;
         self.invoke(&mut counts, runs, FUNCTION_GB);
-        counts.read(2.0 * runs, 1.0);
+        counts.read(if self.table.is_some() { 3.0 } else { 2.0 } * runs, 1.0);
         let spent = counts.of(WriteUnits) + 8.0 * counts.of(Puts) + counts.of(Gets) + 27.0 * counts.of(GbSeconds);
         counts.write(runs / 4.0 + spent / WRITES_PER_SAVE, 1.0);
 
         let upload_days = if self.is_inline() { 0.0 } else { NONCURRENT_DAYS };
-        let kept_minutes = (self.retention_days + NONCURRENT_DAYS + upload_days) * 24.0 * 60.0;
+        let table_days = self.table.map_or(0.0, Table::stored_days);
+        let kept_minutes = (self.retention_days + NONCURRENT_DAYS + upload_days + table_days) * 24.0 * 60.0;
         Quantities {
             usage: Usage(counts.0.map(|count| (count.round() * ONE as f64) as u64)),
             stored_byte_minutes: (self.bytes() * kept_minutes) as u128,

@@ -2,7 +2,7 @@
 
 use clap::{Args, value_parser};
 use serde_json::{Value, json};
-use wadi_cost::{Bursts, Cluster, FrontMode, MONTH_SECONDS, Prices, Workload};
+use wadi_cost::{Bursts, Cluster, FrontMode, MONTH_SECONDS, Prices, Table, Workload};
 use wadi_startup::say;
 
 use super::{prices_json, prices_sentence, quantities_json};
@@ -45,6 +45,13 @@ pub struct Flags {
     /// How long events are kept
     #[arg(long, value_name = "DAYS", default_value_t = 7, value_parser = value_parser!(u32).range(0..=36_500))]
     retention_days: u32,
+    /// The topic has wadi.lake=copy, and its Iceberg table holds this many days of events
+    #[arg(long, value_name = "DAYS", value_parser = value_parser!(u32).range(1..=36_500))]
+    table_days: Option<u32>,
+    /// The broker's --lake-interval
+    #[arg(long, value_name = "SECONDS", default_value_t = 60, requires = "table_days")]
+    #[arg(value_parser = value_parser!(u32).range(1..=86_400))]
+    table_interval_seconds: u32,
     /// How long an invocation takes; the default is an assumption
     #[arg(long, value_name = "MS", default_value_t = 50, value_parser = value_parser!(u32).range(1..=25_000))]
     invocation_ms: u32,
@@ -71,6 +78,9 @@ impl Flags {
             over_http: self.http,
             retention_days: self.retention_days.into(),
             invocation_ms: self.invocation_ms.into(),
+            table: self
+                .table_days
+                .map(|days| Table { days: days.into(), interval_seconds: self.table_interval_seconds.into() }),
         };
         let at_rate = self.mb_per_second.map(|mb| mb * 1e6 * workload.busy_seconds() / workload.event_bytes);
         workload.events = self.events.or(at_rate).unwrap_or(0.0);
