@@ -82,7 +82,7 @@ fn facets(mut nodes: Vec<Node<'_>>) -> Vec<Node<'_>> {
     nodes
 }
 
-fn sole_type<'a>(mut types: BTreeSet<&'a str>) -> Option<&'a str> {
+fn sole_type(mut types: BTreeSet<&str>) -> Option<&str> {
     if types.contains("number") {
         types.remove("integer");
     }
