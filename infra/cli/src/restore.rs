@@ -30,7 +30,7 @@ pub async fn run(flags: Flags) -> Result<(), Fatal> {
         return Err("the bucket keeps no versions, so --remove-orphans could not be undone: turn versioning on".into());
     }
 
-    let Inventory { missing, mut orphans } = operator.inventory().await?;
+    let Inventory { missing, mut orphans, needs_lake } = operator.inventory().await?;
     let lost = versions.undelete(missing.keys().cloned().collect(), flags.dry_run).await?;
     // Lost objects suggest the wrong table or time, and the orphans may then be the only good copy.
     let removes_orphans = flags.remove_orphans && lost.is_empty() && !flags.dry_run;
@@ -48,6 +48,11 @@ pub async fn run(flags: Flags) -> Result<(), Fatal> {
         ("orphan_bytes", orphans.values().sum::<u64>().into()),
         ("orphans_removed", removes_orphans.into()),
     ]);
+    if needs_lake {
+        eprintln!(
+            "single-copy topics also need the lake's files: run `wadi storage check --data-lake URL` to see them"
+        );
+    }
     if lost.is_empty() {
         return Ok(());
     }

@@ -1,15 +1,18 @@
 //! What keeps a table quick to query and no larger than it need be. It is done only when due, so a quiet table rests.
 
 use wadi_broker::lake::{Chores, LakeTopic, Round};
-use wadi_tables::{DataFile, History, NoIndex, Table, Upload};
+use wadi_tables::{DataFile, History, Table, Upload};
 
 use crate::error::{Result, committed};
 use crate::lake::Lake;
-use crate::merging;
+use crate::{merging, single};
 
 const HOUR_MS: i64 = 3_600_000;
 /// A busy table has a snapshot that comes of age after every merge. They are let go of together.
 const EXPIRY_GRAIN_MS: i64 = 600_000;
+
+/// How often to look again at files that only a single-copy log has kept.
+const SPARED_GRAIN_MS: i64 = 6 * HOUR_MS;
 
 pub fn note_commit(round: &mut Round, uploads: &[Upload]) {
     round.chores.commits += 1;
@@ -36,7 +39,9 @@ pub async fn do_those_due(lake: &Lake, round: &mut Round, table: &mut Table) -> 
     // The hour is for what writers left that died.
     if is_time || has_freed || (topic.now_ms() - before.collected_ms).abs() >= HOUR_MS {
         round.may_go_on().await?;
-        table.collect(&NoIndex).await?;
+        if single::collect(&topic, table).await?.spared > 0 {
+            after.due_by(round_up(topic.now_ms() + 1, SPARED_GRAIN_MS));
+        }
         after.collected_ms = topic.now_ms();
     }
     round.chores = after;
@@ -69,6 +74,11 @@ async fn apply_retention(topic: &LakeTopic, table: &mut Table, chores: &mut Chor
             Some(at_ms) => chores.due_by(at_ms),
             None => {}
         }
+    }
+    let count = expired.len();
+    let expired = single::expirable(topic, table, expired).await?;
+    if expired.len() < count {
+        chores.due_by(round_up(now_ms + 1, SPARED_GRAIN_MS));
     }
     if !expired.is_empty() {
         committed(table.replace(&expired, &[], false).await?)?;

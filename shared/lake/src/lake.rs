@@ -11,7 +11,7 @@ use wadi_tables::{
 };
 
 use crate::error::{Error, Result};
-use crate::{chores, intake};
+use crate::{chores, intake, single};
 
 pub struct Lake {
     broker: Arc<Broker>,
@@ -25,9 +25,7 @@ impl Lake {
     /// `None` if the broker has no lake. A missing folder is created.
     pub async fn open(broker: Arc<Broker>) -> Result<Option<Self>> {
         let Some(options) = broker.lake_options() else { return Ok(None) };
-        let wrong = |cause: String| Error::Other(format!("cannot use --data-lake: {cause}"));
-        let location = options.url.parse::<Location>().map_err(|cause| wrong(cause.to_string()))?;
-        let files = wadi_files::open(&location).await.map_err(|cause| wrong(cause.to_string()))?;
+        let files = open_files(&options.url).await?;
         Self::with_files(broker, files).await.map(Some)
     }
 
@@ -44,6 +42,7 @@ impl Lake {
             LakeCatalog::Rest(url) => Some(Catalog::rest(url).await?),
             LakeCatalog::Glue(id) => Some(Catalog::glue(id.as_deref()).await?),
         };
+        broker.read_lake_with(Arc::new(single::Reader::new(files.clone())));
         Ok(Self { broker, files, format, catalog })
     }
 
@@ -81,7 +80,10 @@ impl Lake {
         }
         Box::pin(intake::take_in(self, round, &mut table)).await?;
         match &mut table {
-            Some(table) => Box::pin(chores::do_those_due(self, round, table)).await,
+            Some(table) => {
+                let tended = Box::pin(chores::do_those_due(self, round, table)).await;
+                Box::pin(single::follow(round, table)).await.and(tended)
+            }
             None => {
                 round.chores = Default::default();
                 Ok(())
@@ -95,6 +97,12 @@ impl TableWriter for Lake {
     async fn write(&self, round: &mut Round) -> Result<(), String> {
         self.run(round).await.map_err(|failure| failure.to_string())
     }
+}
+
+pub(crate) async fn open_files(url: &str) -> Result<Arc<dyn Files>> {
+    let wrong = |cause: String| Error::Other(format!("cannot use --data-lake: {cause}"));
+    let location = url.parse::<Location>().map_err(|cause| wrong(cause.to_string()))?;
+    wadi_files::open(&location).await.map_err(|cause| wrong(cause.to_string()))
 }
 
 async fn repartition(round: &mut Round, table: &mut Table) -> Result<()> {

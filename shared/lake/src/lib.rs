@@ -13,6 +13,7 @@ mod intake;
 mod lake;
 mod merging;
 mod schemas;
+pub mod single;
 #[cfg(test)]
 mod tests;
 

@@ -1,5 +1,7 @@
 //! `wadi storage check`.
 
+use std::sync::Arc;
+
 use indicatif::HumanBytes;
 use wadi_broker::Checked;
 use wadi_engines::EngineUrl;
@@ -11,8 +13,11 @@ fn summary(done: Checked) -> String {
     format!("{} partitions, {} index entries, {}", done.partitions, done.entries, HumanBytes(done.bytes))
 }
 
-pub async fn run(url: &EngineUrl) -> Result<(), Fatal> {
+pub async fn run(url: &EngineUrl, lake: Option<&str>) -> Result<(), Fatal> {
     let broker = wadi_broker::open_cluster(wadi_engines::open_existing(url).await?).await?;
+    if let Some(lake) = lake.filter(|lake| !lake.is_empty()) {
+        broker.read_lake_with(Arc::new(wadi_lake::single::Reader::at(lake).await?));
+    }
     let progress = Progress::new("{spinner} {msg}");
     let report = |done: Checked, fault: Option<String>| match fault {
         Some(fault) => progress.say(&fault),

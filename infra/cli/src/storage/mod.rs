@@ -33,6 +33,9 @@ pub enum Command {
     Check {
         #[command(flatten)]
         engine: EngineFlag,
+        /// The lake that has the records of single-copy topics
+        #[arg(long, env = "WADI_DATA_LAKE", value_name = "file://DIR|s3://BUCKET/PREFIX")]
+        data_lake: Option<String>,
         #[command(flatten)]
         log: LogFlags,
     },
@@ -60,7 +63,7 @@ pub async fn run(command: Command) -> Result<(), Fatal> {
     match command {
         Command::Init { engine, .. } => init(&engine.url()?).await,
         Command::Copy { from, to, .. } => copy::run(&from.parse()?, &to.parse()?).await,
-        Command::Check { engine, .. } => check::run(&engine.url()?).await,
+        Command::Check { engine, data_lake, .. } => check::run(&engine.url()?, data_lake.as_deref()).await,
     }
 }
 

@@ -22,6 +22,8 @@ pub struct Inventory {
     pub missing: BTreeMap<String, Vec<Holder>>,
     /// Stored, named by nothing, and out of upkeep's sight. With their sizes.
     pub orphans: BTreeMap<String, u64>,
+    /// Whether a log is read from the files of a lake, which are not looked at.
+    pub needs_lake: bool,
 }
 
 /// What needs an object.
@@ -40,11 +42,13 @@ pub enum Holder {
     },
 }
 
+#[derive(Default)]
 struct Census {
     /// Those that nothing has named yet.
     unnamed: BTreeMap<String, u64>,
     named: BTreeSet<String>,
     missing: BTreeMap<String, Vec<Holder>>,
+    needs_lake: bool,
 }
 
 impl Census {
@@ -83,7 +87,7 @@ impl Operator<'_> {
 
     /// The objects are listed first. So if `fences` stops the rewrites under way, no head can come to name an orphan.
     async fn take_inventory(self, fences: bool) -> Result<Inventory> {
-        let mut census = Census { unnamed: self.objects().await?, named: BTreeSet::new(), missing: BTreeMap::new() };
+        let mut census = Census { unnamed: self.objects().await?, ..Census::default() };
         let tenants = tenants::list(&self.outside()).await?;
         for tenant in &tenants {
             let cx = self.outside().switch_to(tenant.clone());
@@ -105,7 +109,7 @@ impl Operator<'_> {
                 }
             }
         }
-        Ok(Inventory { missing: census.missing, orphans: census.unnamed })
+        Ok(Inventory { missing: census.missing, orphans: census.unnamed, needs_lake: census.needs_lake })
     }
 
     async fn objects(self) -> Result<BTreeMap<String, u64>> {
@@ -127,6 +131,7 @@ impl Operator<'_> {
         for partitions in partitions.chunks(PARTITIONS_PER_READ) {
             let mut heads = log::heads(&inside(), partitions).await?;
             heads.retain(|loaded| loaded.version.is_some());
+            census.needs_lake |= heads.iter().any(|loaded| loaded.head.has_lake_entries());
             let read = async |loaded: LoadedHead| (loaded.partition.index, objects_of(&inside(), loaded, fences).await);
             for (index, objects) in concurrently(heads.into_iter().map(read).collect()).await {
                 for (name, end) in objects? {

@@ -1,4 +1,5 @@
 mod races;
 mod rig;
+mod single_copy;
 mod tending;
 mod writing;

@@ -289,6 +289,11 @@ impl Rig {
         self.table().await.files().await.unwrap()
     }
 
+    /// How many the engine has.
+    pub async fn objects(&self) -> usize {
+        self.store.blobs.list("", None, 100_000).await.unwrap().len()
+    }
+
     /// The Parquet files under the lake, whether or not the table names them.
     pub async fn stored_files(&self) -> usize {
         let all = self.files.list("", None, 100_000).await.unwrap();
