@@ -82,16 +82,13 @@ def topics(broker: Broker, user: User) -> dict[str, dict]:
 
 
 def groups(admin: AdminClient) -> dict[str, dict]:
+    """Not their members, whose sessions run out."""
     seen = {}
     for listed in admin.list_consumer_groups().result(PATIENCE_SECONDS).valid:
         described = answer(admin.describe_consumer_groups([listed.group_id]))
         offsets = answer(admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(listed.group_id)]))
         seen[listed.group_id] = {
             "protocol": described.type.name,
-            "members": {
-                it.member_id: sorted(f"{each.topic} {each.partition}" for each in it.assignment.topic_partitions)
-                for it in described.members
-            },
             "offsets": {f"{it.topic} {it.partition}": [it.offset, it.metadata] for it in offsets.topic_partitions},
         }
     return seen

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from wadi_local import ROOT
 
 SOURCE = ROOT / "shared/broker/src"
-NOT_STORED = {"Claims", "Guess", "Recent", "Resume", "State"}
+NOT_STORED = {"Claims", "Found", "Guess", "Recent", "Reply", "Request", "Resume", "Rows"}
 BORROWED = {"TimedId": "lib.rs", "Quotas": "access.rs", "Front": "roster.rs"}
 """Stored messages that shared/envelope declares."""
 
@@ -30,7 +30,7 @@ def listing() -> str:
     """A paragraph for each message: `NAME in FILE`, and then a line for each field: `NUMBER ENCODING: NAME`."""
     found = []
     for file in sorted(SOURCE.rglob("*.rs")):
-        if "test" not in (path := str(file.relative_to(SOURCE))):
+        if not re.search("test|login/", path := str(file.relative_to(SOURCE))):
             declared = _declared(file.read_text())
             found += [[f"{name} in {path}", *fields] for name, fields in declared if name not in NOT_STORED]
     for name, file in BORROWED.items():

@@ -5,25 +5,29 @@ One cluster is built on SQLite, through clients, and `wadi storage copy` puts it
 
 import json
 import shutil
+import sqlite3
 import time
 import tomllib
+from contextlib import closing
 
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
+from kafka.protocol.admin import DescribeGroupsRequest
 from kafka.protocol.consumer import JoinGroupRequest, SyncGroupRequest
 
 from formats import dumps, messages
 from formats.contents import ADMIN, CENTURY_MS, NEIGHBOUR, READER, SETTINGS, observe
+from formats.lakes import FORMATS, MODES, StoredLake
 from support.acls import allow_everything
 from support.admin import answer
 from support.brokers import Broker
 from support.librdkafka import configuration
 from support.raw_member import RawMember
-from support.schemas import CLICKS, call, record_of
+from support.schemas import CLICKS, ORDER, ORDERS, avro, call, record_of
 from support.tenants import log_in, wadi
 from support.triggers import Hook, caught_up, trigger
-from support.upkeep import QUICK, is_merged
+from support.upkeep import QUICK, is_merged, objects
 from support.waiting import PATIENCE_SECONDS, eventually
 from support.web import Web, new_token
 from support.wire import CODECS, Connection, Record
@@ -31,7 +35,8 @@ from wadi_local import ROOT
 
 VERSION = tomllib.loads((ROOT / "Cargo.toml").read_text())["workspace"]["package"]["version"]
 NO_UPKEEP = {"upkeep_interval_ms": 86_400_000, "upkeep_settle_ms": 120_000}
-OPEN_TRANSACTION_SECONDS = 10
+SESSION_SECONDS = 15
+"""For members, and for the open transaction."""
 
 
 def create(wire: Connection, name: str, partitions: int = 1, settings: dict | None = None) -> None:
@@ -82,7 +87,7 @@ def add_groups(wire: Connection) -> None:
     padding = bytes(9000)
     subscription = b"\0\0" + b"\0\0\0\1\0\6orders" + len(padding).to_bytes(4) + padding
     protocols = [JoinGroupRequest.JoinGroupRequestProtocol(name="range", metadata=subscription)]
-    times = {"session_timeout_ms": 1_800_000, "rebalance_timeout_ms": 60_000}
+    times = {"session_timeout_ms": SESSION_SECONDS * 1000, "rebalance_timeout_ms": 60_000}
     named = {"group_id": "classic", "member_id": "", "protocol_type": "consumer"}
     joined = wire.call(JoinGroupRequest(version=3, protocols=protocols, **named, **times))
     assignment = b"\0\0" + b"\0\0\0\1\0\6orders" + b"\0\0\0\2\0\0\0\0\0\0\0\1" + b"\xff" * 4
@@ -127,7 +132,7 @@ def add_transactions(broker: Broker, wire: Connection) -> None:
     """Each also moves a group's offset. The last is left open."""
     create(wire, "payments", 2)
     login = ADMIN.librdkafka()
-    settings = {"transactional_id": "payer", "transaction_timeout_ms": OPEN_TRANSACTION_SECONDS * 1000}
+    settings = {"transactional_id": "payer", "transaction_timeout_ms": SESSION_SECONDS * 1000}
     producer = Producer(configuration(broker.address, **settings, **login))
     group = Consumer(configuration(broker.address, group_id="transactional", **login)).consumer_group_metadata()
     producer.init_transactions(PATIENCE_SECONDS)
@@ -146,10 +151,12 @@ def add_transactions(broker: Broker, wire: Connection) -> None:
 @pytest.mark.timeout(600)
 def test_record(start_broker, new_engine, tmp_path):
     kept = dumps.FIXTURES / VERSION
-    assert not kept.exists(), f"{VERSION} has its fixtures: raise the version, or delete them if it is not released"
+    assert not (kept / "sqlite.db").exists(), (
+        f"{VERSION} has its fixtures: delete them only if it is not released"
+    )
     with Hook() as hook:
         broker = start_broker(
-            **SETTINGS, **QUICK, allowed_targets=hook.allowed, group_consumer_session_timeout_ms=1_800_000
+            **SETTINGS, **QUICK, allowed_targets=hook.allowed, group_consumer_session_timeout_ms=SESSION_SECONDS * 1000
         )
         add_users(broker)
         with log_in(broker, ADMIN) as wire:
@@ -157,12 +164,14 @@ def test_record(start_broker, new_engine, tmp_path):
         broker.restart(**NO_UPKEEP)
         with log_in(broker, ADMIN) as wire:
             add_fresh_records(broker, wire)
-            add_groups(wire)
             add_schemas(broker)
             add_trigger(broker, wire, hook)
             token = new_token(broker, "trimmed", "--read", "--requests-per-minute", "600", name="site")
             assert Web(broker, token).read("trimmed").status == 200
             add_transactions(broker, wire)
+            add_groups(wire)
+            described = wire.call(DescribeGroupsRequest(version=0, groups=["classic"])).groups[0]
+            assert len(described.members) == 1
         assert broker.stop() == 0
 
     for shape, name in dumps.FILES.items():
@@ -176,8 +185,8 @@ def test_record(start_broker, new_engine, tmp_path):
             assert engine.wadi("user", "delete", "gone").returncode == 0
         dumps.dump(engine, tmp_path / name)
 
-    # A later version always finds the open transaction overdue.
-    time.sleep(OPEN_TRANSACTION_SECONDS)
+    # A later version always finds the open transaction overdue, and the members' sessions over.
+    time.sleep(SESSION_SECONDS)
     broker.start()
     contents = observe(broker)
     payments = {
@@ -190,6 +199,47 @@ def test_record(start_broker, new_engine, tmp_path):
     }
     dumps.write_json(tmp_path / "expected.json", {"contents": contents, "token": token})
     (tmp_path / "messages.txt").write_text(messages.listing())
-    kept.mkdir(parents=True)
+    kept.mkdir(parents=True, exist_ok=True)
     for file in tmp_path.iterdir():
         shutil.copyfile(file, kept / file.name)
+
+
+@pytest.mark.shape("embedded")
+@pytest.mark.parametrize("kind", FORMATS)
+def test_record_a_lake(start_broker, stand_ins, tmp_path, kind):
+    """Typed rows, a row whose bytes an encoder would not write, and a side object with markers and an aborted batch."""
+    kept = dumps.FIXTURES / VERSION / "lake"
+    assert not (kept / f"{kind}.db").exists(), f"{VERSION} has this fixture"
+    stored = StoredLake(VERSION, kind, tmp_path, stand_ins)
+    lake, order = stored.lake, avro(ORDERS, ORDER)
+    broker = lake.broker = start_broker(engine=stored.engine, **lake.settings, **QUICK)
+    with Connection(broker.address) as wire:
+        for topic, mode in MODES.items():
+            create(wire, topic, 1, {"wadi.lake": mode})
+        wire.append("orders", order, Record(None, b"key"), b"\x8e\x00" + order[1:])
+        wire.append("copied", b"copied")
+        wire.append("odd", Record(b"\xff\0", b"", [("a", b"1"), ("a", None)], 0), Record(b"undated", timestamp=-1))
+    producer = Producer(configuration(broker.address, transactional_id="writer"))
+    producer.init_transactions(PATIENCE_SECONDS)
+    for value, end in ((b"aborted", producer.abort_transaction), (b"committed", producer.commit_transaction)):
+        producer.begin_transaction()
+        producer.produce("odd", value)
+        assert producer.flush(PATIENCE_SECONDS) == 0
+        end(PATIENCE_SECONDS)
+    for topic, rows in {"orders": 3, "odd": 3, "copied": 1}.items():
+        lake.wait_for(topic, rows)
+
+    def holds_one_copy() -> bool:
+        """What is left is the segment of `copied`, and the side object of `odd`."""
+        return not objects(broker, "uploads") and len(objects(broker)) == 2 and b"committed" not in stored_objects()
+
+    def stored_objects() -> bytes:
+        with closing(sqlite3.connect(stored.engine.file)) as database:
+            return b"".join(data for (data,) in database.execute("SELECT bytes FROM blobs"))
+
+    eventually(holds_one_copy, "the originals to go")
+    contents = stored.observe()
+    assert [len(seen) for seen in contents["odd"].values()] == [3, 4, 3]
+    assert broker.stop() == 0
+    kept.mkdir(parents=True, exist_ok=True)
+    stored.dump(kept, contents)

@@ -67,12 +67,12 @@ class Lake:
 
     broker: Broker
 
-    def __init__(self, kind: str, folder: Path, stand_ins: StandIns | None) -> None:
+    def __init__(self, kind: str, folder: Path, stand_ins: StandIns | None, bucket: str = "") -> None:
         self.kind, self._stand_ins, self._running = kind, stand_ins, ExitStack()
         self.format = kind if kind in ("delta", "parquet") else "iceberg"
         self._root, self._io = f"{folder}/some/lake", {}
         if stand_ins:
-            bucket = unique("lake")
+            bucket = bucket or unique("lake")
             aws_client(stand_ins, "s3").create_bucket(Bucket=bucket)
             self._root = f"{bucket}/some/lake"
             self._io = {"s3.endpoint": stand_ins.s3_url}
