@@ -1,4 +1,4 @@
-//! Whether a record is the person's. Every place asks this, so they all agree.
+//! Whether a record is the person's. Every place that has whole records asks this, so they agree.
 
 use wadi_protocol::ErrorCode;
 use wadi_protocol::records::Record;

@@ -275,10 +275,10 @@ impl<'a> Run<'a> {
         let sum = |count: fn(&Tally) -> u64| places.values().map(count).sum::<u64>();
         if let Criterion::Field { path, .. } = &self.order.criterion
             && !self.matcher.has_schema()
-            && sum(|tally| tally.without_field) > 0
+            && sum(|tally| tally.kept) > 0
             && sum(|tally| tally.with_field) == 0
         {
-            self.report.note(format!("no record has a field {path:?}: check its spelling"));
+            self.report.note(format!("no record has a field {path:?}: check its spelling, and --schema-registry"));
         }
         self.report
     }

@@ -97,5 +97,8 @@ async fn without_a_schema_a_field_that_no_record_has_is_reported() {
     let world = World::new(&[]).await;
     world.write_values([of_user(PERSON).into()]).await;
 
-    assert_eq!(world.erase(&by_field("email")).await.causes, ["no record has a field \"email\": check its spelling"]);
+    assert_eq!(
+        world.erase(&by_field("email")).await.causes,
+        ["no record has a field \"email\": check its spelling, and --schema-registry"]
+    );
 }
