@@ -1,5 +1,7 @@
 //! `wadi erase`.
 
+use std::sync::Arc;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use clap::{Args, ValueEnum, value_parser};
@@ -7,8 +9,9 @@ use serde_json::Value;
 use wadi_broker::erasure::{Criterion, Keeper, Order, Report, Undecodable};
 use wadi_broker::{Broker, Settings};
 use wadi_engines::EngineUrl;
+use wadi_lake::Lake;
 use wadi_sql::Sql;
-use wadi_startup::Fatal;
+use wadi_startup::{Fatal, LakeFlags};
 
 use crate::operator::OperatorFlags;
 use crate::output::Rows;
@@ -45,6 +48,8 @@ pub struct Flags {
     #[arg(long, env = "WADI_UPKEEP_SETTLE_MS", value_name = "MS", default_value_t = Settings::default().upkeep_settle_ms)]
     #[arg(value_parser = value_parser!(i64).range(0..=86_400_000), allow_negative_numbers = true)]
     upkeep_settle_ms: i64,
+    #[command(flatten)]
+    lake: LakeFlags,
     #[command(flatten)]
     operator: OperatorFlags,
 }
@@ -124,14 +129,20 @@ pub async fn run(flags: Flags) -> Result<(), Fatal> {
 
     let mut settings = Settings::default();
     (settings.upkeep_settle_ms, settings.metering) = (flags.upkeep_settle_ms, true);
+    settings.lake = wadi_backend::lake_options(&flags.lake)?;
     let schema_files = match flags.schema_registry.filter(|location| !location.is_empty()) {
         Some(location) => Some(wadi_schema_files::open(&location.parse()?).await?),
         None => None,
     };
     let broker =
         Broker::open(wadi_engines::open_existing(&url).await?, settings).await?.with_schema_files(schema_files);
+    let broker = Arc::new(broker);
     let sql = Sql::open(&url).await?;
     let mut keepers: Vec<Box<dyn Keeper>> = Vec::new();
+    // Before the rows in SQL, which may be copied from a single-copy topic's table.
+    if let Some(lake) = Lake::open(broker.clone()).await? {
+        keepers.push(Box::new(lake));
+    }
     if let Some(sql) = &sql {
         sql.carry_notices_of(&broker);
         keepers.extend(sql.keepers());

@@ -60,6 +60,10 @@ impl Lake {
         &self.files
     }
 
+    pub(crate) fn broker(&self) -> &Arc<Broker> {
+        &self.broker
+    }
+
     pub(crate) fn format(&self) -> Format {
         self.format
     }

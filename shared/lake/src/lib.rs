@@ -8,6 +8,7 @@
 
 mod chores;
 mod encoding;
+mod erasure;
 mod error;
 mod intake;
 mod lake;

@@ -1,3 +1,4 @@
+mod erasure;
 mod races;
 mod rig;
 mod single_copy;

@@ -59,7 +59,7 @@ impl Eraser<'_> {
         // From zero, since what is below the log's start is stored too.
         let mut pieces = match segment::read(cx, partition, &entries, 0).await {
             Err(failure @ Error::Vanished(_)) if has_moved(cx, &loaded).await? => return Err(failure),
-            Err(damage @ (Error::Vanished(_) | Error::Unreadable(_))) => {
+            Err(damage @ (Error::Vanished(_) | Error::Unreadable(_) | Error::LakeFile(_))) => {
                 sieve.leave(format_args!("partition {} before offset {end}: {damage}", partition.index));
                 return Ok(end);
             }
