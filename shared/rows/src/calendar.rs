@@ -34,6 +34,8 @@ pub struct Instant {
     pub offset_minutes: i64,
     /// As written.
     pub fraction_digits: usize,
+    /// It has nanoseconds, or is a leap second.
+    pub is_rounded: bool,
 }
 
 pub fn parse_instant(text: &str) -> Option<Instant> {
@@ -50,7 +52,11 @@ pub fn parse_instant(text: &str) -> Option<Instant> {
         "" => "",
         rest => rest.strip_prefix('.').filter(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()))?,
     };
+    // The parser also takes shorter times, and would drop a second offset.
+    let second = local.get("2024-12-31T23:59".len().."2024-12-31T23:59:00".len())?.strip_prefix(':')?;
+    local.get("2024-12-31T23".len()..)?.strip_prefix(':')?;
     let nanos = local.parse::<DateTime>().ok()?.duration_since(EPOCH).as_nanos();
     let micros = i64::try_from(nanos.div_euclid(1000)).ok()? - offset_minutes * 60_000_000;
-    Some(Instant { micros, offset_minutes, fraction_digits: fraction.len() })
+    let is_rounded = nanos % 1000 != 0 || second == "60";
+    Some(Instant { micros, offset_minutes, fraction_digits: fraction.len(), is_rounded })
 }

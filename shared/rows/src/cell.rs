@@ -2,6 +2,9 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
+use std::fmt::LowerExp;
+
+use serde::Serialize;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Cell<'a> {
@@ -87,4 +90,14 @@ pub fn float_bits(value: f64) -> u32 {
 
 pub fn double_bits(value: f64) -> u64 {
     if value.is_nan() { 0x7ff8_0000_0000_0000 } else { value.to_bits() }
+}
+
+/// Whether `text`, which parses to `number`, lost no digit on the way. Printers differ where two spellings are as short.
+pub fn has_digits_of(number: impl LowerExp + Serialize, text: &str) -> bool {
+    let digits = |text: &str| {
+        let mantissa = text.split(['e', 'E']).next().unwrap_or_default();
+        mantissa.trim_matches(['-', '0', '.']).replace('.', "")
+    };
+    let given = digits(text);
+    digits(&format!("{number:e}")) == given || serde_json::to_string(&number).is_ok_and(|own| digits(&own) == given)
 }

@@ -69,6 +69,8 @@ pub struct Opened<'a> {
     /// See [`crate::codec::Codec::variant`].
     pub variant: &'a str,
     pub data: &'a [u8],
+    /// The topic's schema, if the data brought its own.
+    pub declared: Option<&'a Schema>,
 }
 
 pub fn open<'a>(record: &'a Record, part: Part, schemas: &'a PartSchemas) -> Option<Opened<'a>> {
@@ -80,7 +82,7 @@ pub fn open<'a>(record: &'a Record, part: Part, schemas: &'a PartSchemas) -> Opt
 }
 
 fn open_framed<'a>(schema: &'a Schema, in_header: &[u8], body: &'a [u8]) -> Option<Opened<'a>> {
-    let opened = |variant, data| Some(Opened { schema: Cow::Borrowed(schema), variant, data });
+    let opened = |variant, data| Some(Opened { schema: Cow::Borrowed(schema), variant, data, declared: None });
     match schema.parsed() {
         Parsed::Protobuf(protobuf) => {
             let joined: Cow<'_, [u8]> =
@@ -101,12 +103,12 @@ fn open_plain<'a>(schema: &'a Schema, data: &'a [u8]) -> Option<Opened<'a>> {
     let variant = match schema.parsed() {
         Parsed::Avro(avro) if avro.validate(data).is_err() => {
             let (writer, data) = schema.contained(data)?;
-            return Some(Opened { schema: Cow::Owned(writer), variant: "", data });
+            return Some(Opened { schema: Cow::Owned(writer), variant: "", data, declared: Some(schema) });
         }
         Parsed::Avro(_) => "",
         Parsed::Protobuf(protobuf) => protobuf.validate(data).and(protobuf.descriptor()).ok()?.full_name(),
         // Constraints don't matter here: what fits no column is kept as JSON text.
         Parsed::Json(_) => json::scan::checked(data).map(|_| "")?,
     };
-    Some(Opened { schema: Cow::Borrowed(schema), variant, data })
+    Some(Opened { schema: Cow::Borrowed(schema), variant, data, declared: None })
 }

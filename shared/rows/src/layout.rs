@@ -12,7 +12,6 @@ use crate::limits::{Budget, REMEMBERED_MAX};
 use crate::pieces::Piece;
 use crate::shape::Member;
 
-#[derive(Default)]
 pub struct Layout {
     pub columns: Fields,
     /// By the id of a codec.

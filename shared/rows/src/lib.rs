@@ -1,7 +1,7 @@
 //! Turns records into Parquet rows, and back exactly. It does no I/O. `docs/columns.md` has the rules.
 //!
 //! [`Columns`] says which columns records need, [`FileWriter`] writes and rewrites files, [`Footer`] reads them one row
-//! group at a time, and [`Matcher`] finds one person's records and rows.
+//! group at a time, and [`Matcher`] finds one person's rows.
 
 mod arrays;
 mod binding;
@@ -10,6 +10,7 @@ mod cell;
 mod codec;
 mod columns;
 mod copy;
+mod equality;
 mod error;
 mod evolve;
 mod exact;
@@ -21,6 +22,7 @@ mod limits;
 mod matcher;
 mod names;
 mod pieces;
+mod projection;
 mod row;
 mod shape;
 mod sink;

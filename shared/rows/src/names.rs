@@ -49,3 +49,8 @@ pub fn is_column_of(column: &str, name: &str) -> bool {
                 .is_some_and(|label| label.starts_with(char::is_alphabetic) && label.split('_').all(is_word))
     })
 }
+
+/// Whether a top-level column holds no field of the value. `kafka__long` is a sibling of the field `kafka`.
+pub fn is_kafkas(column: &str) -> bool {
+    column == EXACT || (column.starts_with("kafka_") && !is_column_of(column, "kafka"))
+}

@@ -3,11 +3,13 @@
 use std::sync::{Arc, LazyLock};
 
 use wadi_protocol::records::Record;
+use wadi_schema::Schema;
 
 use crate::calendar::column_timestamp;
 use crate::cell::Cell;
 use crate::codec::{Codec, Codecs, Decoding, json};
 use crate::framing::open;
+use crate::projection::project;
 use crate::shape::{Member, Presence, Shape};
 use crate::{Part, Schemas, Unconvertible, names};
 
@@ -34,6 +36,8 @@ pub struct Typed<'a> {
     /// What comes before the data, such as a frame.
     pub prefix: &'a [u8],
     data: &'a [u8],
+    /// That of the topic's schema, if the data brought its own.
+    declared: Option<Arc<Codec>>,
 }
 
 pub struct Reading<'a> {
@@ -60,10 +64,12 @@ impl<'a> Reading<'a> {
     pub fn new(record: &'a Record, schemas: &'a Schemas, codecs: &mut Codecs) -> Result<Self, Unconvertible> {
         let mut typed = |part, whole: Option<&'a [u8]>, schemas| {
             let (Some(whole), Some(opened)) = (whole, open(record, part, schemas)) else { return Ok(None) };
-            let codec = codecs.of(&opened.schema, opened.variant, part);
+            let mut codec_of = |schema: &Schema| {
+                codecs.of(schema, opened.variant, part).map_err(|invalid| Unconvertible { part, invalid })
+            };
+            let (codec, declared) = (codec_of(&opened.schema)?, opened.declared.map(codec_of).transpose()?);
             let prefix = whole.strip_suffix(opened.data).unwrap_or_default();
-            let typed = codec.map(|codec| Some(Typed { codec, prefix, data: opened.data }));
-            typed.map_err(|invalid| Unconvertible { part, invalid })
+            Ok::<_, Unconvertible>(Some(Typed { codec, prefix, data: opened.data, declared }))
         };
         let key = typed(Part::Key, record.key.as_deref(), &schemas.key)?;
         Ok(Self { record, key, value: typed(Part::Value, record.value.as_deref(), &schemas.value)? })
@@ -76,6 +82,7 @@ impl<'a> Reading<'a> {
         let typed_value = self.value.as_ref().filter(|_| value.is_some() && !decoding.is_lossy);
         let (json, bytes) = match self.record.value.as_deref().filter(|_| typed_value.is_none()) {
             None => (Cell::Null, Cell::Null),
+            Some(_) if decoding.is_lossy && value.is_some() && self.is_json() => (self.json_in_frame(), Cell::Null),
             Some(whole) => match json::scan::checked(whole).and(std::str::from_utf8(whole).ok()) {
                 Some(text) if value.is_none() => (Cell::text(text), Cell::Null),
                 _ => (self.json_in_frame(), Cell::bytes(whole)),
@@ -87,9 +94,13 @@ impl<'a> Reading<'a> {
         Ok(Pieces { pieces, typed_value: typed_value.map(|typed| (typed, decoding.hints)) })
     }
 
+    fn is_json(&self) -> bool {
+        self.value.as_ref().is_some_and(|typed| typed.codec.is_json())
+    }
+
     /// A registered JSON schema may give its data no columns, and SQL should still see it.
     fn json_in_frame(&self) -> Cell<'_> {
-        let typed = self.value.as_ref().filter(|typed| typed.codec.is_json());
+        let typed = self.value.as_ref().filter(|_| self.is_json());
         typed.and_then(|typed| std::str::from_utf8(typed.data).ok()).map(Cell::text).unwrap_or_default()
     }
 }
@@ -99,9 +110,15 @@ fn piece<'a>(
     part: Part,
     decoding: &mut Decoding,
 ) -> Result<Option<Piece<'a>>, Unconvertible> {
-    let Some(Typed { codec, data, .. }) = typed else { return Ok(None) };
-    let cells = codec.decode(data, decoding).map_err(|invalid| Unconvertible { part, invalid })?;
-    Ok(cells.map(|cells| Piece { id: codec.id, part, members: &codec.members, cells }))
+    let Some(Typed { codec, data, declared, .. }) = typed else { return Ok(None) };
+    let refusal = |invalid| Unconvertible { part, invalid };
+    let Some(mut cells) = codec.decode(data, decoding).map_err(refusal)? else { return Ok(None) };
+    if let Some(declared) = declared.as_ref().filter(|declared| declared.members != codec.members) {
+        cells = project(cells, &codec.members, &declared.members, &mut decoding.budget).map_err(refusal)?;
+        decoding.is_lossy = true;
+    }
+    let codec = declared.as_ref().unwrap_or(codec);
+    Ok(Some(Piece { id: codec.id, part, members: &codec.members, cells }))
 }
 
 fn envelope<'a>(record: &'a Record, partition: i32, json: Cell<'a>, bytes: Cell<'a>) -> Vec<Cell<'a>> {

@@ -7,9 +7,10 @@ use arrow_schema::{DataType, SchemaRef};
 use bytes::Bytes;
 use wadi_protocol::records::Record;
 
-use crate::arrays::Builder;
+use crate::arrays::{Builder, SLOT_BYTES};
 use crate::cell::Cell;
 use crate::codec::{Codec, Codecs};
+use crate::evolve::leaves;
 use crate::exact::{Description, FORMAT_VERSION, Form, Note, StoredForm, Value};
 use crate::footer::bounds_of;
 use crate::layout::Layout;
@@ -20,6 +21,8 @@ use crate::{Bounds, Error, Schemas, Unconvertible};
 
 /// A row group is made of at least this many batches, so that it ends near its limit.
 const BATCHES_PER_GROUP: usize = 8;
+/// A batch has a cost for each column, so in a wide table this many rows' nulls do not count towards ending it.
+const SPARSE_ROWS: usize = 128;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -71,6 +74,9 @@ pub struct FileWriter {
     /// One for each column, and in an exact file one for the notes.
     builders: Vec<Builder>,
     pending_bytes: usize,
+    pending_rows: usize,
+    /// What a row of nulls adds to the pending bytes.
+    empty_row_bytes: usize,
     pub(crate) rows: u64,
     pub(crate) raw_rows: u64,
 }
@@ -89,6 +95,8 @@ impl FileWriter {
             form_numbers: HashMap::new(),
             form_bytes: 0,
             pending_bytes: 0,
+            pending_rows: 0,
+            empty_row_bytes: SLOT_BYTES * table.fields.iter().map(|column| leaves(column.data_type())).sum::<usize>(),
             rows: 0,
             raw_rows: 0,
         })
@@ -96,7 +104,8 @@ impl FileWriter {
 
     pub fn write(&mut self, partition: i32, record: &Record, schemas: &Schemas) -> Result<Outcome, Error> {
         let outcome = self.append(partition, record, schemas).unwrap_or_else(Outcome::Refused);
-        if self.pending_bytes >= self.options.row_group_bytes / BATCHES_PER_GROUP {
+        let allowance = self.empty_row_bytes * self.pending_rows.min(SPARSE_ROWS);
+        if self.pending_bytes >= self.options.row_group_bytes / BATCHES_PER_GROUP + allowance {
             self.flush()?;
         }
         Ok(outcome)
@@ -139,6 +148,7 @@ impl FileWriter {
         self.pending_bytes +=
             self.builders.iter_mut().zip(&row).map(|(column, cell)| column.append(cell)).sum::<usize>();
         self.rows += 1;
+        self.pending_rows += 1;
         if self.options.exact {
             let value = match (&typed_value, record.value.as_deref()) {
                 (Some((typed, hints)), Some(whole)) => self.checked(typed, hints, &mut row, whole),
@@ -178,6 +188,7 @@ impl FileWriter {
     }
 
     pub(crate) fn flush(&mut self) -> Result<(), Error> {
+        self.pending_rows = 0;
         if std::mem::take(&mut self.pending_bytes) == 0 {
             return Ok(());
         }

@@ -13,6 +13,9 @@ use arrow_schema::{ArrowError, DataType, TimeUnit};
 
 use crate::cell::Cell;
 
+/// About what a value takes besides its text, and also a null.
+pub const SLOT_BYTES: usize = 8;
+
 pub struct Builder {
     data_type: DataType,
     nulls: NullBufferBuilder,
@@ -57,7 +60,6 @@ impl Builder {
 
     /// Gives about the bytes that it took.
     pub fn append(&mut self, cell: &Cell<'_>) -> usize {
-        const SLOT_BYTES: usize = 8;
         self.nulls.append(!cell.is_null());
         match &mut self.values {
             Values::Bool(values) => values.push(matches!(cell, Cell::Bool(true))),

@@ -31,11 +31,22 @@ pub struct Decoding {
     pub budget: Budget,
     pub hints: Vec<u8>,
     pub wants_hints: bool,
-    /// Some of the data is in no cell.
+    /// The row must keep the whole value, as some of it is in no cell and no hint.
     pub is_lossy: bool,
 }
 
 impl Decoding {
+    /// The cells leave something out, or hide it from an erasure's search. Only with hints can the record be rebuilt.
+    fn shown_in_part(&mut self, is_so: bool) {
+        self.is_lossy |= is_so && !self.wants_hints;
+    }
+
+    /// The nanoseconds that a timestamp's column drops.
+    fn hint_nanos(&mut self, nanos: i64) {
+        self.shown_in_part(nanos != 0);
+        self.hint(nanos);
+    }
+
     fn hint(&mut self, number: i64) {
         write_signed(number, &mut self.hints);
     }

@@ -110,3 +110,30 @@ fn a_merge_stays_exact_after_an_outside_engine_changed_the_columns() {
     let narrower = Arc::new(Table::new(table.fields[1..].to_vec()));
     assert_eq!(read(&rewrite(&narrower, exact(), &[&file.bytes], |_| true).bytes), records_of(&inputs));
 }
+
+#[test]
+fn a_schema_may_follow_another_if_either_can_read_the_other() {
+    let proto = |fields: &str| schema(Format::Protobuf, &format!("syntax = 'proto3'; message M {{ {fields} }}"));
+    let json = |properties: Value| schema(Format::Json, &json!({"properties": properties}).to_string());
+    let (int, text) = (json!({"type": "integer"}), json!({"type": "string"}));
+    let compatible = [
+        (avro(json!({"a": "int"})), avro(json!({"a": "int", "b": "int"}))),
+        (avro(json!({"a": "int"})), avro(json!({"a": ["null", "long"]}))),
+        (proto("int32 a = 1;"), proto("int64 a = 1; string b = 2;")),
+        (json(json!({"a": int})), json(json!({"a": int, "b": text}))),
+    ];
+    let incompatible = [
+        (avro(json!({"a": "int"})), avro(json!({"a": "string"})), "field a"),
+        (avro(json!({"a": "int"})), avro(json!({"b": "int"})), "no default"),
+        (avro(json!({"a": decimal(9, 2)})), avro(json!({"a": decimal(9, 3)})), "scale"),
+        (proto("int32 a = 1;"), proto("string a = 1;"), "can't be read as"),
+        (json(json!({"a": int})), json(json!({"a": text})), "refuses the type"),
+        (avro(json!({"a": "int"})), proto("int32 a = 1;"), "can't read"),
+    ];
+    for (one, other, cause) in compatible.map(|(one, other)| (one, other, "")).into_iter().chain(incompatible) {
+        for (latest, new) in [(&one, &other), (&other, &one)] {
+            let found = new.obstacles_to_sharing_a_table(latest).join("; ");
+            assert!(found.contains(cause) && found.is_empty() == cause.is_empty(), "{:?}: {found}", new.source());
+        }
+    }
+}

@@ -81,7 +81,8 @@ fn deep_records_do_not_exhaust_the_stack() {
     let shown = rows(&round_trip(&inputs).bytes);
     let whole: Vec<_> = shown.iter().map(|row| row.get("kafka_value_bytes").is_some()).collect();
     assert_eq!(whole, [false, false, false, true, false, true]);
-    assert!(!Matcher::field("a", "x").matches_record(&inputs[1].0, &inputs[1].1).unwrap());
+    let matcher = Matcher::field("a", "x");
+    assert_eq!(each_row(&round_trip(&inputs[..2]).bytes, |row| matcher.matches_row(row)), [false; 2]);
 }
 
 #[test]
@@ -104,6 +105,9 @@ fn too_many_columns_are_refused() {
         |(record, schemas): Input| columns.admit(&record, &schemas).map_err(|reason| reason.invalid.to_string());
     assert_eq!(admit(wide("a", 2001)), Err("its schema has more than 2000 fields".to_owned()));
     assert_eq!(admit(wide("a", 2000)), Ok(true));
-    assert_eq!(admit(wide("b", 2000)), Err("the table would have more than 4000 columns".to_owned()));
+    for _ in 0..2 {
+        assert_eq!(admit(wide("b", 2000)), Err("the table would have more than 4000 columns".to_owned()));
+    }
     assert_eq!(admit(wide("a", 2000)), Ok(false));
+    assert_eq!(admit(wide("b", 3)), Ok(true));
 }

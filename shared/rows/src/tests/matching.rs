@@ -1,13 +1,122 @@
-use super::*;
+use wadi_schema::{Presence, Sought};
 
-/// The positions of the records that match, which are also those of the rows that do.
+use super::*;
+use crate::codec::json::scan;
+
+fn inexact(inputs: &[Input]) -> Bytes {
+    write(&evolved(None, Widening::InPlace, inputs), Options::default(), inputs).bytes
+}
+
+/// The positions of the rows that match.
 #[track_caller]
-fn found(mut matcher: Matcher, inputs: &[Input]) -> Vec<usize> {
-    let by_record: Vec<_> =
-        inputs.iter().map(|(record, schemas)| matcher.matches_record(record, schemas).unwrap()).collect();
-    let file = write(&evolved(None, Widening::InPlace, inputs), Options::default(), inputs);
-    assert_eq!(each_row(&file.bytes, |row| matcher.matches_row(row)), by_record);
-    (0..inputs.len()).filter(|at| by_record[*at]).collect()
+fn found(matcher: Matcher, inputs: &[Input]) -> Vec<usize> {
+    let matches = each_row(&inexact(inputs), |row| matcher.matches_row(row));
+    (0..inputs.len()).filter(|at| matches[*at]).collect()
+}
+
+/// Each path in a document, with what a person would type for the value there.
+fn values_in(token: &str, path: &str, all: &mut Vec<(String, String)>) {
+    if !path.is_empty() && token != "null" {
+        all.push((path.to_owned(), scan::string(token).map_or(token.to_owned(), Into::into)));
+    }
+    if token.starts_with('[') {
+        scan::items(token).for_each(|item| values_in(item, path, all));
+    } else if token.starts_with('{') {
+        for (name, member) in scan::members(token) {
+            let Some(name) = scan::string(name).filter(|name| !name.is_empty()) else { continue };
+            values_in(member, &if path.is_empty() { name.into_owned() } else { format!("{path}.{name}") }, all);
+        }
+    }
+}
+
+/// Seeks each value of each record among all the rows, as an erasure does. Gives the searches that found a record in
+/// the log and not its row, and those that found only its row.
+pub fn disagreements(schema: &Schema, values: &[Vec<u8>]) -> [Vec<(String, String)>; 2] {
+    let printed = |value: &[u8]| match schema.format() {
+        Format::Json => String::from_utf8(value.to_vec()).ok(),
+        _ => schema.decode(value).ok(),
+    };
+    let file = inexact(&values.iter().map(|value| plain(schema, value.clone())).collect::<Vec<_>>());
+    let in_log: Vec<_> = values.iter().map(|value| printed(value)).collect();
+    let kept_whole = each_row(&file, |row| row.untyped_value().is_some());
+    let mut sought = Vec::new();
+    in_log.iter().flatten().for_each(|json| values_in(json.trim(), "", &mut sought));
+    sought.sort();
+    sought.dedup();
+
+    let matchers: Vec<_> = sought.iter().map(|(path, text)| Matcher::field(path, text)).collect();
+    let matches = each_row(&file, |row| matchers.iter().map(|it| it.matches_row(row)).collect::<Vec<_>>());
+    let (mut missed, mut excess) = (Vec::new(), Vec::new());
+    for ((json, matches), is_whole) in in_log.iter().zip(matches).zip(kept_whole) {
+        for (search, is_match) in sought.iter().zip(matches) {
+            let look = |json: &String| Sought::new(&search.1).look_in(json, std::slice::from_ref(&search.0)).ok();
+            match json.as_ref().and_then(look) {
+                Some(Presence::Equal) if !is_match && !is_whole => missed.push(search.clone()),
+                // Columns don't tell an object's null member from an absent one.
+                _ if schema.format() == Format::Json && search.1.contains('{') => {}
+                Some(Presence::Absent | Presence::Different) if is_match => excess.push(search.clone()),
+                _ => {}
+            }
+        }
+    }
+    [missed, excess]
+}
+
+#[track_caller]
+fn check_agreement(schema: &Schema, documents: &[&str]) {
+    let values: Vec<_> = documents.iter().map(|json| schema.encode(json, Strings::Exact).unwrap()).collect();
+    assert_eq!(disagreements(schema, &values), <[Vec<(String, String)>; 2]>::default());
+}
+
+#[test]
+fn well_known_messages_are_found_as_the_log_finds_them() {
+    let proto = schema(
+        Format::Protobuf,
+        "syntax = 'proto3'; import 'google/protobuf/duration.proto'; import 'google/protobuf/any.proto';
+         import 'google/protobuf/struct.proto'; import 'google/type/date.proto';
+         message M { google.protobuf.Duration took = 1; google.protobuf.Any detail = 2; google.type.Date born = 3;
+           google.protobuf.Struct free = 4; map<int32, bool> flags = 5; }
+         message Person { string email = 1; }",
+    );
+    check_agreement(
+        &proto,
+        &[
+            r#"{"took": "1.5s", "born": {"year": 1990, "month": 2, "day": 3}, "flags": {"7": true}}"#,
+            r#"{"took": "2s", "born": {"year": 1990, "month": 2, "day": 4}, "free": {"a": {"b": [1, "x"]}}}"#,
+            r#"{"detail": {"@type": "type.googleapis.com/Person", "email": "ann@example.com"}}"#,
+        ],
+    );
+}
+
+#[test]
+fn a_value_that_is_no_record_is_searched_without_its_columns_name() {
+    let person = json!({"type": "record", "name": "P", "fields": [{"name": "id", "type": "int"}]});
+    let of = |declared: Value| schema(Format::Avro, &declared.to_string());
+    check_agreement(&of(json!({"type": "array", "items": person})), &[r#"[{"id": 1}, {"id": 2}]"#, r#"[{"id": 3}]"#]);
+    check_agreement(&of(json!({"type": "map", "values": "int"})), &[r#"{"id": 1}"#, r#"{"id": 2}"#]);
+    check_agreement(&of(json!([person, "string"])), &[r#"{"id": 1}"#, r#"{"id": 2}"#]);
+}
+
+#[test]
+fn another_persons_row_is_not_taken() {
+    let person = json!({"type": "record", "name": "P", "fields": [{"name": "id", "type": "int"}]});
+    let lookalikes = avro(json!({"as_agent": person, "id": "int", "value": {"type": "array", "items": "P"}}));
+    let inputs = [encoded(&lookalikes, json!({"as_agent": {"id": 1}, "id": 2, "value": [{"id": 1}]}))];
+    assert_eq!(["1", "2"].map(|id| found(Matcher::field("id", id), &inputs).len()), [0, 1]);
+
+    let doubles = schema(Format::Json, r#"{"properties": {"id": {"type": "number"}}}"#);
+    let neighbours = ["9007199254740992", "9007199254740993"];
+    let inputs = neighbours.map(|id| plain(&doubles, format!(r#"{{"id": {id}}}"#)));
+    assert_eq!(neighbours.map(|id| found(Matcher::field("id", id), &inputs)), [[0], [1]]);
+}
+
+#[test]
+fn a_whole_number_in_json_text_is_found_however_it_was_written() {
+    let loose = schema(Format::Json, r#"{"properties": {"id": {"type": ["string", "number"]}}}"#);
+    let inputs = ["42", "42.0", "4.2e1", "\"42\"", "43"].map(|id| plain(&loose, format!(r#"{{"id": {id}}}"#)));
+    assert_eq!(found(Matcher::field("id", "42"), &inputs), [0, 1, 2, 3]);
+    let inputs = ["42.0", "null"].map(|more| plain(&loose, format!(r#"{{"more": {more}}}"#)));
+    assert_eq!(["42", "null"].map(|more| found(Matcher::field("more", more), &inputs).len()), [1, 0]);
 }
 
 #[test]
@@ -76,5 +185,5 @@ fn a_key_is_found_raw_or_by_its_schema() {
         untyped("ada"),
     ];
     assert_eq!(found(Matcher::key("ada"), &inputs), [0, 2]);
-    assert_eq!(found(Matcher::field("kafka_key_typed.name", "ada"), &inputs), [3]);
+    assert_eq!(found(Matcher::key(r#"{"name": "ada"}"#), &inputs), [3]);
 }

@@ -2,6 +2,7 @@ mod evolution;
 mod files;
 mod limits;
 mod matching;
+mod partial;
 mod random;
 mod stored;
 mod types;

@@ -189,3 +189,14 @@ fn names_that_engines_cannot_take_or_tell_apart_are_changed() {
         "a_b": 7, "id__long": 8, "größe": 9, "_extra__map_string": {"z": "10"}});
     assert_eq!((rows(&file.bytes), file.raw_rows), (vec![shown], 0));
 }
+
+#[test]
+fn no_field_takes_the_name_of_a_partition_column() {
+    let names = ["kafka_date", "KAFKA_HOUR", "kafka-month", "kafka_timestamp_day"];
+    let properties = object(names.map(|name| (name.to_owned(), json!({"type": "boolean"}))));
+    let file = round_trip(&[plain(&schema(Format::Json, &json!({"properties": properties}).to_string()), "{}")]);
+    assert_eq!(
+        columns_of(&file).replace(": boolean", ""),
+        "value_KAFKA_HOUR, value_kafka_month, value_kafka_date, value_kafka_timestamp_day"
+    );
+}

@@ -94,7 +94,7 @@ impl<'a> Decoder<'a, '_> {
         match (moment.clock, moment.unit_nanos / NANOS_PER_MICRO) {
             (Clock::Date, _) => Ok(count),
             (_, 0) => {
-                self.decoding.hint(count.rem_euclid(NANOS_PER_MICRO));
+                self.decoding.hint_nanos(count.rem_euclid(NANOS_PER_MICRO));
                 Ok(count.div_euclid(NANOS_PER_MICRO))
             }
             (_, unit_micros) => count.checked_mul(unit_micros).ok_or_else(time_out_of_range),
@@ -131,7 +131,11 @@ impl<'a> Decoder<'a, '_> {
         let avro = self.avro;
         match &avro.types[type_id].kind {
             _ if depth > DEPTH_MAX => Err(Invalid::too_deep()),
-            Kind::Union(branches) => self.skip(*choice(reader, branches, "union branch")?, reader, depth),
+            Kind::Union(branches) => {
+                let chosen = *choice(reader, branches, "union branch")?;
+                self.decoding.shown_in_part(sole_branch(avro, branches).is_none() && !is_null(avro, chosen));
+                self.skip(chosen, reader, depth)
+            }
             Kind::Record(record) => record.fields.iter().try_for_each(|field| {
                 self.decoding.budget.spend(1)?;
                 self.decoding.budget.spend_on_text(&field.name)?;

@@ -10,8 +10,11 @@ use super::template::{
 };
 use super::{Plan, scan};
 use crate::calendar::{parse_days, parse_instant};
-use crate::cell::Cell;
+use crate::cell::{Cell, has_digits_of};
 use crate::codec::Decoding;
+
+/// A double keeps this many digits of any number.
+const DOUBLE_DIGITS: usize = 15;
 
 /// `None` if the value does not fit its plan.
 type Fitted<'a> = Result<Option<Cell<'a>>, Invalid>;
@@ -96,6 +99,11 @@ impl<'a> Decoder<'a, '_> {
                     scan::members(token).map(|(name, token)| self.entry(None, name, |this| this.cell(value, token)));
                 Ok(entries.collect::<Result<Option<Vec<_>>, _>>()?.map(Cell::map))
             }
+            (Plan::Any, Some(b'-' | b'0'..=b'9')) => {
+                // An erasure compares this column as text, and would miss `42.0` when it is given `42`.
+                self.decoding.shown_in_part(token.contains(['.', 'e', 'E']) && whole(token).is_some());
+                Ok(self.scalar(plan, token))
+            }
             _ => Ok(self.scalar(plan, token)),
         }
     }
@@ -107,11 +115,17 @@ impl<'a> Decoder<'a, '_> {
             Plan::Any => (PRINT_VERBATIM, Cell::text(token)),
             Plan::Bool => (PRINT, Cell::Bool(token.parse().ok()?)),
             Plan::Long if is_number => (PRINT, Cell::Int(token.parse().ok().or_else(|| whole(token))?)),
-            Plan::Double if is_number => (PRINT, Cell::Float(token.parse::<f64>().ok().filter(|n| n.is_finite())?)),
+            Plan::Double if is_number => {
+                let number = token.parse::<f64>().ok().filter(|number| number.is_finite())?;
+                let is_short = token.len() <= DOUBLE_DIGITS && !token.contains(['e', 'E']);
+                self.decoding.shown_in_part(!is_short && !has_digits_of(number, token));
+                (PRINT, Cell::Float(number))
+            }
             Plan::Text => (PRINT, Cell::Text(scan::string(token)?)),
             Plan::Date => (PRINT_DATE, Cell::Int(parse_days(&scan::string(token)?)?)),
             Plan::Timestamp => {
                 let instant = parse_instant(&scan::string(token)?)?;
+                self.decoding.shown_in_part(instant.is_rounded || instant.offset_minutes != 0);
                 write_signed(instant.fraction_digits.min(FRACTION_DIGITS_MAX) as i64, &mut arguments);
                 write_signed(instant.offset_minutes, &mut arguments);
                 (PRINT_TIME, Cell::Int(instant.micros))

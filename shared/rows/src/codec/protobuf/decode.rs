@@ -148,6 +148,11 @@ fn gather<'a>(
 }
 
 fn field_cell<'a>(field: &Field, wires: &[Wire<'a>], decoding: &mut Decoding) -> Result<Cell<'a>, Invalid> {
+    if let Some(url) = wires.last().filter(|_| field.names_a_type) {
+        // An erasure finds a person in the packed message, if the schema has its type.
+        let name = utf8(url.bytes)?.rsplit('/').next().unwrap_or_default();
+        decoding.shown_in_part(field.descriptor.parent_pool().get_message_by_name(name).is_some());
+    }
     match field.count {
         Count::Optional if wires.is_empty() => Ok(Cell::Null),
         Count::Optional | Count::Implicit | Count::InEntry => cell(&field.plan, wires, decoding),

@@ -75,7 +75,7 @@ impl Known {
         Ok(match (self, cells.as_slice()) {
             (Self::Wrapper, _) => cells.pop(),
             (Self::Timestamp, &[Cell::Int(seconds), Cell::Int(nanos)]) => {
-                decoding.hint(nanos.rem_euclid(1000));
+                decoding.hint_nanos(nanos.rem_euclid(1000));
                 let micros = seconds.checked_mul(MICROS_PER_SECOND).and_then(|s| s.checked_add(nanos.div_euclid(1000)));
                 Some(Cell::Int(micros.ok_or_else(time_out_of_range)?))
             }

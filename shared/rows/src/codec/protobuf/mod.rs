@@ -39,6 +39,8 @@ pub struct Field {
     wire_type: u64,
     count: Count,
     oneof: Option<i32>,
+    /// It is the `type_url` of an `Any`.
+    names_a_type: bool,
     plan: Plan,
 }
 
@@ -134,6 +136,8 @@ impl Planner<'_> {
         let oneof = declared.oneof_index.filter(|_| !declared.proto3_optional());
         let wire_type = if descriptor.is_group() { GROUP_START } else { wire_type };
         let member = Member::new(descriptor.name(), shape);
-        Some((Field { number: descriptor.number().into(), descriptor, wire_type, count, oneof, plan }, member))
+        let names_a_type = descriptor.full_name() == "google.protobuf.Any.type_url";
+        let number = descriptor.number().into();
+        Some((Field { number, descriptor, wire_type, count, oneof, names_a_type, plan }, member))
     }
 }

@@ -99,6 +99,7 @@ fn datum(dice: &mut Dice, declared: &Type, out: &mut Vec<u8>) -> Value {
         Type::Simple("null") => Value::Null,
         Type::Simple("int") => json!(number(dice, long >> 32)),
         Type::Simple("long") => json!(number(dice, long)),
+        Type::Moment(_, "time-millis", _) => json!(number(dice, long.rem_euclid(86_400_000)) * 1000),
         Type::Moment(_, _, nanos) => json!((number(dice, long >> 32) * nanos).div_euclid(1000)),
         Type::Enum => json!(format!("S{}", number(dice, long.rem_euclid(3)))),
         Type::Union(branches) => {

@@ -197,3 +197,22 @@ fn damaged_records_are_written_or_refused_and_never_spoil_a_file() {
         assert!(round_trip(&inputs).rows > 0);
     }
 }
+
+#[test]
+fn an_erasure_finds_the_rows_of_the_records_that_it_finds_in_the_log() {
+    let mut wrong = Vec::new();
+    for seed in 0..SEEDS {
+        let mut dice = Dice { random: ChaCha8Rng::seed_from_u64(seed), is_odd: seed % 2 == 0, names: 0 };
+        let (schema, values) = [avro::sample, protobuf::sample, json::sample][seed as usize % 3](&mut dice);
+        let values: Vec<_> = values.into_iter().take(4).map(|(value, _)| value).collect();
+        let [missed, excess] = matching::disagreements(&schema, &values);
+        if !missed.is_empty() || !excess.is_empty() {
+            wrong.push(format!(
+                "seed {seed}: missed {:?}, excess {:?}",
+                missed.iter().min_by_key(|it| it.1.len()),
+                excess.iter().min_by_key(|it| it.1.len())
+            ));
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
