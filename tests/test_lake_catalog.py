@@ -55,6 +55,8 @@ def test_every_error_has_the_specifications_body(lake_of):
     assert refusal(web.get(f"{V1}/namespaces", parent="other")) == (404, "NoSuchNamespaceException")
     assert refusal(web.get(f"{V1}/namespaces/{NAMESPACE}/views")) == (404, "NotFoundException")
     assert web.call("HEAD", f"{V1}/namespaces/{NAMESPACE}").status == 204
+    from_a_page = {"authorization": "Bearer None", "origin": "https://page.example"}
+    assert refusal(web.call("GET", TABLES, headers=from_a_page)) == (401, "NotAuthorizedException")
     assert web.get(f"{V1}/namespaces", pageToken="", pageSize=5).json == {"namespaces": [[NAMESPACE]]}
 
 
@@ -66,6 +68,7 @@ def test_a_broker_without_the_catalog_says_what_it_lacks(broker, lake_of):
         assert answer.status == 404 and "--data-lake" in answer.json["error"]["message"]
 
 
+@pytest.mark.long("aws")
 def test_each_tenant_has_its_own_namespace_behind_its_logins_and_acls(start_lake):
     lake = start_lake(authentication=True)
     broker, admins, namespaces = lake.broker, [], []
@@ -85,7 +88,7 @@ def test_each_tenant_has_its_own_namespace_behind_its_logins_and_acls(start_lake
     assert len({NAMESPACE, *namespaces}) == 3
     assert refusal(Web(broker, stranger).get(tables)) == (404, "NoSuchNamespaceException")
     assert refusal(Web(broker, stranger).get(f"{tables}/sales")) == (404, "NoSuchTableException")
-    for nobody in (None, admin._replace(password="wrong")):
+    for nobody in (None, "None", admin._replace(password="wrong")):
         assert refusal(Web(broker, nobody).get(f"{V1}/config")) == (401, "NotAuthorizedException")
 
     writer = new_token(broker, "sales", "--write", "--tenant", admin.tenant)

@@ -85,7 +85,7 @@ impl Gate {
             |message: &str| Problem::of_kafka(ErrorCode::SASL_AUTHENTICATION_FAILED, Some(message.to_owned()));
         let malformed = || refusal("The Authorization header must be Basic or Bearer, and well formed.");
         let (query, pair) = (Query::parse(request.uri.query()), &mut String::new());
-        let credential = match (request.headers.get(AUTHORIZATION), query.text("token")?) {
+        let credential = match (authorization_of(request), query.text("token")?) {
             (Some(_), Some(_)) => return Err(Problem::invalid("Give the Authorization header or a token, not both.")),
             (None, Some(token)) if is_publishing(request) => Credential::Bearer(token),
             (None, Some(_)) => {
@@ -110,6 +110,12 @@ fn route_of(request: &Parts) -> &str {
 
 fn is_publishing(request: &Parts) -> bool {
     request.method == Method::POST && route_of(request) == TOPIC_PATH
+}
+
+/// pyiceberg sends `Bearer None` when it has no token. A page may not: any bearer token lets its origin in.
+fn authorization_of(request: &Parts) -> Option<&HeaderValue> {
+    let may_be_pyiceberg = iceberg::owns(&request.uri) && !request.headers.contains_key(ORIGIN);
+    request.headers.get(AUTHORIZATION).filter(|header| !(may_be_pyiceberg && *header == "Bearer None"))
 }
 
 /// `pair` is where a decoded name and password are kept.
