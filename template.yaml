@@ -747,6 +747,8 @@ Resources:
   LakeFunction:
     Type: AWS::Serverless::Function
     Condition: HasLake
+    # The shared variables ask again whether there is a lake.
+    Metadata: { cfn-lint: { config: { ignore_checks: [W1028] } } }
     Properties:
       # Fixed, because the functions that it invokes must know it too.
       FunctionName: !Sub ["wadi-lake-${Id}", Id: !Select [2, !Split [/, !Ref AWS::StackId]]]
@@ -807,6 +809,8 @@ Resources:
   LakeTimerFunction:
     Type: AWS::Serverless::Function
     Condition: HasLake
+    # The shared variables ask again whether there is a lake.
+    Metadata: { cfn-lint: { config: { ignore_checks: [W1028] } } }
     Properties:
       CodeUri: target/lambda/wadi-lake-function
       Role: !GetAtt LakeTimerRole.Arn

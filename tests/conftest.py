@@ -67,7 +67,8 @@ def _is_core(item: pytest.Item) -> bool:
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     def wanted(item: pytest.Item) -> bool:
-        if item.get_closest_marker("long") and not config.getoption("--all"):
+        is_long = any(not mark.args or _shape_of(item) in mark.args for mark in item.iter_markers("long"))
+        if is_long and not config.getoption("--all"):
             return False
         if shape := config.getoption("--shape"):
             return shape == _shape_of(item)

@@ -62,6 +62,38 @@ def test_the_model_predicts_lone_http_events_and_their_upkeep(start_broker):
     assert_predicted(endpoints.counts, seconds, count, *workload)
 
 
+@pytest.mark.long
+@pytest.mark.shape("aws")
+@pytest.mark.parametrize("pause", [0.15, 3])
+def test_the_model_predicts_what_a_table_adds(start_lake, pause):
+    """To a stream of HTTP events, whose commits wait for the timer, and to lone ones."""
+    interval, seconds = (1, 48) if pause > 1 else (2, 18)
+    lake = start_lake(proxied=True, lake_interval=f"{interval}s", upkeep_interval_ms=3_600_000)
+    endpoints, web, seen = Endpoints(lake.broker), Web(lake.broker), {}
+    events = int(seconds / pause)
+    for mode, wait in (("off", 0), ("copy", pause)):
+        topic = web.create_topic(config={"wadi.lake": mode})
+        assert web.post(topic, os.urandom(500)).status == 200
+        time.sleep(2 * interval)
+        endpoints.reset()
+        started = time.monotonic()
+        for number in range(events):
+            assert web.post(topic, os.urandom(500)).status == 200
+            time.sleep(max(0, started + wait * (number + 1) - time.monotonic()))
+        time.sleep(2 * interval)
+        seen[mode] = endpoints.counts
+
+    workload = ["--http", "--events", round(730 * 3600 / pause), "--event-bytes", 500]
+    table = ["--table-days", 1, "--table-interval-seconds", interval]
+    bare, full = (estimate(*workload, *flags)["quantities"] for flags in ([], table))
+    # A stream's last commit comes after its end.
+    months = (seconds + interval * (pause < interval)) / 730 / 3600
+    predicted = {name: (float(full[name]) - float(bare[name])) * months for name in seen["copy"]}
+    added = {name: count - seen["off"][name] for name, count in seen["copy"].items()}
+    print({name: (round(predicted[name]), count) for name, count in added.items()})
+    assert predicted == pytest.approx(added, rel=0.25, abs=10)
+
+
 def test_an_estimate_is_by_service_and_front_mode_and_says_where_a_cluster_is_cheaper():
     bursty = estimate("--events", "1e6", "--bursts", 1000, "--burst-seconds", 10)
     steady = estimate("--mb-per-second", 1)

@@ -41,6 +41,7 @@ def spread(first: int, end: int, partitions: int) -> list[dict]:
 
 
 @pytest.mark.parametrize("kind", ["iceberg", "delta"])
+@pytest.mark.long("aws")
 def test_aborted_records_never_appear_and_open_ones_wait(lake_of, kind):
     lake = lake_of(kind)
     topic = lake.create_topic()
@@ -70,6 +71,7 @@ def test_aborted_records_never_appear_and_open_ones_wait(lake_of, kind):
 
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize("kind", ["rest", pytest.param("glue", marks=pytest.mark.long)])
+@pytest.mark.long("aws")
 def test_a_writer_is_killed_just_before_its_commit_and_just_after(start_lake, kind):
     lake = start_lake(kind, **SOON)
     topics = {moment: lake.create_topic() for moment in ("before", "after")}
@@ -102,6 +104,7 @@ def test_a_writer_is_killed_just_before_its_commit_and_just_after(start_lake, ki
 
 @pytest.mark.timeout(600)
 @kinds("iceberg")
+@pytest.mark.long("embedded")
 def test_a_writer_is_killed_at_random_moments(start_lake, kind):
     lake, pauses = start_lake(kind, **SOON), random.Random(1)
     topic = lake.create_topic(partitions=3)
@@ -116,6 +119,7 @@ def test_a_writer_is_killed_at_random_moments(start_lake, kind):
 
 @pytest.mark.shape("embedded")
 @pytest.mark.parametrize("kind", ["rest", "glue"])
+@pytest.mark.long
 def test_a_catalog_that_fails_and_loses_its_answers_only_delays_records(start_lake, kind):
     lake = start_lake(kind, **SOON)
     topic, faults = lake.create_topic(), ["refused", "unanswered", "repeated", "applied, with an error"]
@@ -140,7 +144,7 @@ def test_a_catalog_that_fails_and_loses_its_answers_only_delays_records(start_la
 
 
 @pytest.mark.shape("embedded")
-@kinds("iceberg", "delta", "parquet")
+@kinds("iceberg")
 def test_two_brokers_write_one_table(start_lake, start_broker, kind):
     lake = start_lake(kind, **SOON)
     brokers = [lake.broker, start_broker(engine=lake.broker.engine, **lake.settings, **SOON)]

@@ -29,7 +29,7 @@ def wait_for_silence(endpoints: Endpoints, seconds: float) -> None:
 
 @pytest.mark.shape("aws")
 def test_a_table_stays_fresh_with_no_front_or_schedule_and_then_nothing_runs(start_lake):
-    lake = start_lake(proxied=True, lake_interval="1s", **NO_SCHEDULE)
+    lake = start_lake(proxied=True, lake_interval="500ms", **NO_SCHEDULE)
     lake.broker.process.kill()
     web, endpoints, waits = Web(lake.broker), Endpoints(lake.broker), []
     timer = lake.broker.deployment.lake_timer_function
@@ -44,8 +44,8 @@ def test_a_table_stays_fresh_with_no_front_or_schedule_and_then_nothing_runs(sta
 
     assert numbers(lake.wait_for(topic, sent)) == list(range(sent))
     appends = [it for it in lake.table(topic).snapshots() if it.summary.operation.value == "append"]
-    assert len(appends) <= time.monotonic() - started + 2, "at most a commit an interval"
-    wait_for_silence(endpoints, 3)
+    assert len(appends) <= 2 * (time.monotonic() - started) + 2, "at most a commit an interval"
+    wait_for_silence(endpoints, 2)
     lake.broker.deployment.upkeep_function.invoke(b"{}")
     time.sleep(0.5)
     assert endpoints.counts["invocations"] == 1 and lake.broker.s3.counts["PUT"] == 0

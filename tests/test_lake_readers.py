@@ -39,7 +39,10 @@ TRIP_ROW = {
 }
 EMPTY_TRIP_ROW = {"started": None, "pickup": None, "kilometres": 0, "payment": "UNPAID", "tags": [], "shared": False}
 
-every_kind = pytest.mark.parametrize("kind", KINDS)
+every_kind = pytest.mark.parametrize(
+    "kind",
+    [kind if kind in ("iceberg", "glue") else pytest.param(kind, marks=pytest.mark.long("aws")) for kind in KINDS],
+)
 every_format = pytest.mark.parametrize("kind", ["iceberg", "delta", "parquet"])
 
 
@@ -89,6 +92,7 @@ def test_what_confluents_serializers_write_is_typed_columns(lake_of, kind, sampl
     assert values(lake.wait_for(topic, len(sample.rows))) == sample.rows
 
 
+@pytest.mark.long("aws")
 def test_plain_records_are_typed_by_a_schema_file(lake_of, sample):
     lake, topic = lake_of("iceberg"), unique()
     shutil.copytree(SAMPLES / "common", lake.schemas / "common", dirs_exist_ok=True)
@@ -101,6 +105,7 @@ def test_plain_records_are_typed_by_a_schema_file(lake_of, sample):
 
 
 @every_kind
+@pytest.mark.long("aws")
 def test_every_part_of_a_record_without_a_schema_is_a_column(lake_of, kind):
     lake = lake_of(kind)
     topic = lake.create_topic(partitions=2)
@@ -142,6 +147,7 @@ def test_json_from_curl_is_text_that_sql_can_query(lake_of):
 
 
 @every_format
+@pytest.mark.long("aws")
 def test_nested_types_keep_their_structure(lake_of, kind):
     lake = lake_of(kind)
     topic = lake.create_topic()
@@ -184,6 +190,7 @@ def test_a_table_follows_an_avro_schema_and_takes_both_versions(lake_of, kind):
 
 
 @every_format
+@pytest.mark.long("aws")
 def test_a_table_follows_a_json_schema(lake_of, kind):
     lake = lake_of(kind)
     topic, newer = lake.create_topic(), json.loads(CLICKS)
@@ -197,6 +204,7 @@ def test_a_table_follows_a_json_schema(lake_of, kind):
 
 
 @every_format
+@pytest.mark.long("aws")
 def test_a_table_follows_a_protobuf_schema(lake_of, kind):
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
@@ -245,4 +253,7 @@ def test_a_reader_opens_only_the_period_that_it_asks_for(lake_of, kind, period, 
         scan = lake.table(topic).scan(f"kafka_timestamp >= '{NEW_YEAR.isoformat()}'")
         assert (len(scan.plan_files()), len(scan.to_arrow())) == (max(files - 1, 1), 3)
     else:
-        assert len(lake.table(topic).to_pyarrow_table(filters=[("kafka_timestamp", ">=", NEW_YEAR)])) == 3
+        from pyarrow.dataset import field
+
+        dataset, recent = lake.table(topic).to_pyarrow_dataset(), field("kafka_timestamp") >= NEW_YEAR
+        assert (len(list(dataset.get_fragments(recent))), dataset.count_rows(recent)) == (max(files - 1, 1), 3)

@@ -13,6 +13,7 @@ from support.schemas import CLICKS, ORDER, ORDERS, avro, call, record_of
 from support.upkeep import QUICK, configure, stored_bytes, watermarks
 from support.waiting import eventually, unique
 
+pytestmark = pytest.mark.long("aws")
 DAY_MS = 86_400_000
 
 
@@ -93,6 +94,7 @@ def test_a_topics_retention_and_a_sink_empty_the_log_and_never_the_table(start_l
 
 
 @pytest.mark.shape("embedded")
+@pytest.mark.long
 def test_retention_waits_for_a_table_that_is_out_of_reach(start_lake):
     lake = start_lake("rest", **QUICK)
     lake.catalog_proxy.intercept = lambda *_: None

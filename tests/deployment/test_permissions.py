@@ -8,7 +8,7 @@ import time
 import pytest
 
 from support.schemas import ORDER, ORDERS, avro
-from support.waiting import unique
+from support.waiting import eventually, unique
 from wadi_local import ROOT
 from wadi_local.http_server import Request
 from wadi_local.lambda_host import FunctionSpec
@@ -81,16 +81,26 @@ def use_the_lake(owner) -> None:
     """A record that no column holds is a dead letter, which is too long for the table and has a trigger."""
     owner.call("PUT", "/topics/orders.dlq", "{}")
     owner.wadi("trigger", "create", "letters", "--topic", "orders.dlq", "--function", TARGET)
-    owner.call("PUT", "/topics/orders", '{"config": {"wadi.lake": "copy", "wadi.lake.retention.ms": "1"}}')
+    owner.call("PUT", "/topics/orders", WITH_A_TABLE)
     owner.call("POST", "/topics/orders?format=raw", avro(ORDERS, ORDER))
     owner.call("POST", "/topics/orders?format=raw", avro(ORDERS, ORDER | {"placed": 2**62, "note": "x" * 9000}))
     owner.wadi("tenant", "create", "guest")
     owner.wadi("user", "create", "ann", "--tenant", "guest", "--admin", "--password-stdin", stdin="secret")
     owner.call("PUT", "/topics/own", WITH_A_TABLE, login="guest/ann:secret")
+
+    def let_another_engine_commit_first(role: str, request: Request) -> None:
+        """Which leaves files to delete."""
+        if request.headers.get("x-amz-target", "").endswith("UpdateTable") and b"wadi_guest" in request.body:
+            owner.account.before_call, asked = lambda *_: None, json.loads(request.body)
+            table = owner.account.glue.databases[asked["DatabaseName"]]["tables"]["own"]
+            table["VersionId"] = str(int(table["VersionId"]) + 1)
+
+    owner.account.before_call = let_another_engine_commit_first
     # One of them must wait for the timer.
     for _ in range(4):
         owner.call("POST", "/topics/own", RECORD, login="guest/ann:secret")
         time.sleep(0.5)
+    eventually(lambda: owner.account.before_call is not let_another_engine_commit_first, "a commit")
 
 
 def bring_due_work_forward(owner) -> None:

@@ -198,7 +198,7 @@ class Lake:
         elif (table := self.table(topic)) is None:
             return None
         else:
-            rows = table.scan().to_arrow() if self.format == "iceberg" else table.to_pyarrow_table()
+            rows = table.scan().to_arrow() if self.format == "iceberg" else table.to_pyarrow_dataset().to_table()
         return rows and rows.sort_by([("kafka_partition", "ascending"), ("kafka_offset", "ascending")])
 
     def _read_glob(self, topic: str) -> "pyarrow.Table | None":

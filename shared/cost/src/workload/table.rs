@@ -48,9 +48,10 @@ impl Table {
         workload.invoke(counts, commits + 2.0 * timed, FUNCTION_GB);
         counts.add(Invocations, timed);
         counts.read(8.0 * commits + 8.0 * timed + 3.0 * files + shares / workload.index().0, 1.0);
-        counts.write(4.0 * commits + 2.0 * timed + 3.0 * files, 1.0);
-        counts.add(Puts, (3.0 * commits + files) * (1.0 + 1.0 / FAN_IN));
-        counts.add(Gets, 3.0 * commits + 2.0 * files + if workload.is_inline() { 0.0 } else { shares });
+        counts.write(5.0 * commits + 2.0 * timed + 2.0 * files, 1.0);
+        counts.write(files, workload.index().2);
+        counts.add(Puts, (4.5 * commits + files) * (1.0 + 1.0 / FAN_IN));
+        counts.add(Gets, 4.0 * commits + 2.0 * files + if workload.is_inline() { 0.0 } else { shares });
 
         let waiting = (counts.requests() - before) / REQUESTS_PER_INVOCATION_TIME * workload.invocation_ms / 1000.0;
         counts.add(GbSeconds, FUNCTION_GB * (waiting + 3.0 * workload.bytes() / BYTES_PER_SECOND));
