@@ -21,6 +21,8 @@ use crate::{Commit, Error};
 const SERVER: &str = "Glue";
 const NOT_FOUND: &str = "EntityNotFoundException";
 const EXISTS: &str = "AlreadyExistsException";
+const REJECTED_CREDENTIALS: [&str; 3] =
+    ["ExpiredTokenException", "UnrecognizedClientException", "AccessDeniedException"];
 /// Credentials are loaded again this long before they expire, or this often if they never do.
 const CREDENTIALS_MARGIN: Duration = Duration::from_secs(300);
 
@@ -82,14 +84,20 @@ impl Glue {
         let credentials = self.credentials().await?;
         let signed = self.signed(credentials, action, request.to_string());
         let signed = signed.map_err(|error| Error::Refused(format!("cannot sign a request to Glue ({error})")))?;
-        http::send(SERVER, signed).await
+        let answer =
+            if action == "GetTable" { http::ask(SERVER, signed).await? } else { http::send(SERVER, signed).await? };
+        // Credentials can be revoked or rotated before the time that they state.
+        if !answer.is_success() && REJECTED_CREDENTIALS.contains(&answer.code.as_str()) {
+            *self.credentials.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        }
+        Ok(answer)
     }
 
     /// Null if there is none.
     async fn table(&self, home: &Home) -> Result<Value, Error> {
         let [database, name] = [&home.name.namespace, &home.name.name].map(|text| glue_table::name(text));
         match self.call("GetTable", json!({"DatabaseName": database, "Name": name})).await? {
-            answer if answer.code() == NOT_FOUND => Ok(Value::Null),
+            answer if answer.code == NOT_FOUND => Ok(Value::Null),
             answer if answer.is_success() && answer.body["Table"].is_object() => Ok(answer.body["Table"].clone()),
             answer => Err(answer.error(SERVER, &format!("get the table {database}.{name}"))),
         }
@@ -121,7 +129,7 @@ impl Glue {
         } else {
             self.create(&database, request).await?
         };
-        match answer.code() {
+        match answer.code.as_str() {
             _ if answer.is_success() => Ok(Commit::Committed),
             "ConcurrentModificationException" | EXISTS | NOT_FOUND => Ok(Commit::Conflict),
             _ => Err(answer.error(SERVER, &format!("store the table {}", home.name))),
@@ -130,11 +138,11 @@ impl Glue {
 
     async fn create(&self, database: &str, request: Value) -> Result<Answer, Error> {
         let answer = self.call("CreateTable", request.clone()).await?;
-        if answer.code() != NOT_FOUND {
+        if answer.code != NOT_FOUND {
             return Ok(answer);
         }
         let created = self.call("CreateDatabase", json!({"DatabaseInput": {"Name": database}})).await?;
-        if !created.is_success() && created.code() != EXISTS {
+        if !created.is_success() && created.code != EXISTS {
             return Err(created.error(SERVER, &format!("create the database {database}")));
         }
         self.call("CreateTable", request).await

@@ -45,7 +45,8 @@ impl Session {
         for option in url.query().unwrap_or_default().split('&').filter(|option| !option.is_empty()) {
             let (name, value) = option.split_once('=').unwrap_or(("", ""));
             if !OPTIONS.contains(&name) {
-                return Err(refused(&format!("has the option {name:?}, and takes only {}", OPTIONS.join(", "))));
+                // Its name may be the rest of a secret with an '&' in it.
+                return Err(refused(&format!("has an option other than {}", OPTIONS.join(", "))));
             }
             options.insert(name.to_owned(), percent_decode_str(value).decode_utf8_lossy().into_owned());
         }
@@ -77,29 +78,32 @@ impl Session {
         let url =
             self.options.get("oauth2-server-uri").cloned().unwrap_or_else(|| format!("{}/v1/oauth/tokens", self.base));
         let server = format!("the token server of {}", self.server);
-        let answer = http::send(&server, self.client.post(url).form(&form)).await?;
+        let answer = http::ask(&server, self.client.post(url).form(&form)).await?;
         let token = answer.body["access_token"].as_str().filter(|_| answer.is_success());
         let token = token.ok_or_else(|| answer.error(&server, "give a token for the credential"))?.to_owned();
         self.learned().token = Some(token.clone());
         Ok(Some(token))
     }
 
-    async fn send_once(&self, request: RequestBuilder) -> Result<Answer, Error> {
+    async fn send_with_token(&self, request: RequestBuilder, is_read: bool) -> Result<Answer, Error> {
         let request = match self.token().await? {
             Some(token) => request.bearer_auth(token),
             None => request,
         };
-        http::send(&self.server, request).await
+        let server = &self.server;
+        let answer = if is_read { http::ask(server, request).await? } else { http::send(server, request).await? };
+        // Some gateways say 403 to a token that has expired.
+        if matches!(answer.status, 401 | 403 | 419) {
+            self.learned().token = None;
+        }
+        Ok(answer)
     }
 
     /// Gets a new token when the server says that the old one has expired.
-    async fn send(&self, request: RequestBuilder) -> Result<Answer, Error> {
+    async fn send(&self, request: RequestBuilder, is_read: bool) -> Result<Answer, Error> {
         let again = request.try_clone().filter(|_| self.options.contains_key("credential"));
-        match (self.send_once(request).await?, again) {
-            (Answer { status: 401 | 419, .. }, Some(again)) => {
-                self.learned().token = None;
-                self.send_once(again).await
-            }
+        match (self.send_with_token(request, is_read).await?, again) {
+            (Answer { status: 401 | 419, .. }, Some(again)) => self.send_with_token(again, is_read).await,
             (answer, _) => Ok(answer),
         }
     }
@@ -110,7 +114,7 @@ impl Session {
             return Ok(root);
         }
         let query: Vec<_> = self.options.get_key_value("warehouse").into_iter().collect();
-        let answer = self.send(self.client.get(format!("{}/v1/config", self.base)).query(&query)).await?;
+        let answer = self.send(self.client.get(format!("{}/v1/config", self.base)).query(&query), true).await?;
         if !answer.is_success() || !answer.body.is_object() {
             return Err(answer.error(&self.server, "give its configuration"));
         }
@@ -128,6 +132,6 @@ impl Session {
             Some(body) => self.client.post(url).json(body),
             None => self.client.get(url),
         };
-        self.send(request).await
+        self.send(request, body.is_none()).await
     }
 }
