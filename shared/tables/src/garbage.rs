@@ -57,8 +57,21 @@ pub(crate) async fn note_outside(home: &Home, version: i64, paths: Vec<String>) 
     Ok(())
 }
 
+/// A table that has taken the place of the one that was read counts its versions anew, so its files look like garbage.
+async fn delete(home: &Home, log: &mut dyn Log, (id, version): (&str, i64), garbage: &[String]) -> Result<(), Error> {
+    if garbage.is_empty() {
+        return Ok(());
+    }
+    log.refresh().await?;
+    if log.state().id != id || log.state().version < version {
+        return Err(home.unavailable("was replaced while its garbage was being collected"));
+    }
+    Ok(home.files.delete(garbage).await?)
+}
+
 pub(crate) async fn collect(home: &Home, log: &mut dyn Log, index: &dyn Index) -> Result<Collected, Error> {
-    let (version, reachable) = (log.state().version, log.reachable().await?);
+    let (id, version) = (log.state().id.clone(), log.state().version);
+    let reachable = log.reachable().await?;
     let (mut collected, mut notes, mut after) = (Collected::default(), Vec::new(), None);
     loop {
         let page = home.files.list(&home.folder, after.as_deref(), PAGE_FILES).await?;
@@ -79,7 +92,7 @@ pub(crate) async fn collect(home: &Home, log: &mut dyn Log, index: &dyn Index) -
             }
         }
         collected.deleted += garbage.len();
-        home.files.delete(&garbage).await?;
+        delete(home, log, (&id, version), &garbage).await?;
         if after.is_none() {
             break;
         }
@@ -96,7 +109,7 @@ pub(crate) async fn collect(home: &Home, log: &mut dyn Log, index: &dyn Index) -
         noted.into_iter().partition(|path| reachable.contains(names::identity(path)));
     if notes.len() > 1 || !garbage.is_empty() {
         collected.deleted += garbage.len();
-        home.files.delete(&garbage).await?;
+        delete(home, log, (&id, version), &garbage).await?;
         note_outside(home, version, kept).await?;
         home.files.delete(&notes).await?;
     }

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::iceberg::metadata_files;
 use crate::names::FileName;
 use crate::types::FORMAT_VERSION;
 use crate::{Error, Files, Format, Sources, TableName};
@@ -14,6 +15,7 @@ use crate::{Error, Files, Format, Sources, TableName};
 /// Requests that one table has in flight.
 pub const CONCURRENCY: usize = 8;
 
+const CLAIM_FILES_MAX: usize = 1000;
 const MARKER: &str = "_wadi/table.json";
 const OWNER_PROPERTY: &str = "wadi.table";
 const VERSION_PROPERTY: &str = "wadi.format-version";
@@ -59,6 +61,11 @@ impl Home {
     /// A URL outside the lake stays a URL.
     pub fn path_or_url(&self, url: &str) -> String {
         self.files.path_of(url).unwrap_or(url).to_owned()
+    }
+
+    /// Whether the URL is of a file in this table's folder.
+    pub fn holds(&self, url: &str) -> bool {
+        self.files.path_of(url).is_some_and(|path| path.starts_with(&self.folder))
     }
 
     /// For a file of metadata that the commit after `version` will add.
@@ -138,10 +145,21 @@ impl Home {
         Ok(true)
     }
 
+    /// For a new table, which would in time collect the files of an earlier one. They may be the only copy.
     pub async fn claim(&self) -> Result<(), Error> {
-        let found = self.files.list(&self.folder, None, 100).await?;
-        let is_own = |path: &str| path.starts_with(&self.path("_wadi/")) || path.ends_with("/.DS_Store");
-        if found.iter().all(|file| is_own(&file.path)) {
+        let mut found = self.files.list(&self.folder, None, CLAIM_FILES_MAX).await?;
+        found.retain(|file| !file.path.starts_with(&self.path("_wadi/")) && !file.path.ends_with("/.DS_Store"));
+        let is_left = |path: &str| FileName::of(path).is_some() || metadata_files::number(path) > Some(0);
+        if let Some(left) = found.iter().find(|file| is_left(&file.path)) {
+            // The marker's complaints say more.
+            self.is_claimed().await?;
+            return Err(self.refused(format!(
+                "has lost its metadata, and left files such as {:?}: restore it, or delete {:?} to start afresh",
+                left.path,
+                self.location()
+            )));
+        }
+        if found.is_empty() {
             let marker =
                 Marker { format: self.format, table: self.name.clone(), stamp: Stamp { version: FORMAT_VERSION } };
             let bytes = serde_json::to_vec(&marker).map_err(|error| self.refused(error))?;

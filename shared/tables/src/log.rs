@@ -13,6 +13,8 @@ pub const HISTORY_MS: i64 = 3_600_000;
 pub const HISTORY_VERSIONS_MAX: usize = 100;
 
 pub struct State {
+    /// A table that is deleted and created again has another.
+    pub id: String,
     /// Every commit raises it.
     pub version: i64,
     pub schema: SchemaRef,

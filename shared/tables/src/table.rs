@@ -156,6 +156,10 @@ impl Table {
     /// The live data files, other engines' too, in the order of their paths.
     pub async fn files(&mut self) -> Result<Vec<DataFile>, Error> {
         let mut files = self.log.files().await?;
+        // Whatever its name says, a file in another folder is not Wadi's to merge or to serve. It may be another tenant's.
+        for file in files.iter_mut().filter(|file| !file.path.starts_with(&self.home.folder)) {
+            file.contents.span = None;
+        }
         files.sort_by(|one, other| one.path.cmp(&other.path));
         Ok(files)
     }

@@ -53,7 +53,10 @@ impl Tables {
             }
             let columns = columns::evolved(self.format, &Fields::empty(), schema.fields());
             let columns = columns.map_err(|cause| Error::Incompatible(format!("the table {name} {cause}")))?;
-            home.claim().await?;
+            if let Err(error) = home.claim().await {
+                // The files may be those of a writer that has just created it.
+                return self.open(name).await?.ok_or(error);
+            }
             outcome = match self.format {
                 Format::Iceberg => Iceberg::create(&home, &self.catalog, &columns, by).await?,
                 Format::Delta | Format::Parquet => Delta::create(&home, &columns, by).await?,

@@ -79,15 +79,22 @@ impl Catalog {
     }
 
     /// The metadata file is read only if it is not the `known` one.
+    ///
+    /// No user can drop a bare pointer, so one that leads to no file in the table's folder counts as none.
     pub(crate) async fn load(&self, home: &Home, known: Option<&Loaded>) -> Result<Option<Loaded>, Error> {
         let location = match &self.0 {
-            Kind::Pointers(pointers) => pointers.get(&home.name).await?,
+            Kind::Pointers(pointers) => pointers.get(&home.name).await?.filter(|url| home.holds(url)),
             Kind::Glue(glue) => glue.get(home).await?,
             Kind::Rest(rest) => return rest.load(&home.name).await,
         };
         match (location, known) {
             (Some(location), Some(known)) if location == known.location => Ok(Some(known.clone())),
-            (Some(location), _) => metadata_files::read(home, location).await.map(Some),
+            (Some(location), _) => match metadata_files::read(home, &location).await? {
+                None if !matches!(self.0, Kind::Pointers(_)) => Err(home.unavailable(format!(
+                    "names {location:?}, which is missing: if it was deleted, drop the table from the catalog too"
+                ))),
+                found => Ok(found),
+            },
             (None, _) => Ok(None),
         }
     }
@@ -102,7 +109,20 @@ impl Catalog {
     }
 
     pub(crate) async fn register(&self, home: &Home, found: &Loaded) -> Result<Commit, Error> {
-        self.swap(home, None, found).await
+        let mut stale = None;
+        if let Kind::Pointers(pointers) = &self.0
+            && let Some(url) = pointers.get(&home.name).await?
+        {
+            if home.holds(&url) && home.files.get(&home.path_or_url(&url), Some(0..0)).await?.is_some() {
+                return Ok(Commit::Conflict);
+            }
+            stale = Some(url);
+        }
+        let outcome = self.swap(home, stale.as_deref(), found).await?;
+        if let (Some(was), Commit::Committed) = (stale, &outcome) {
+            tracing::warn!(table = %home.name, ?was, now = ?found.location, "the table was deleted or is in another lake");
+        }
+        Ok(outcome)
     }
 
     pub(crate) async fn create(&self, home: &Home, metadata: TableMetadata) -> Result<Commit, Error> {

@@ -60,7 +60,9 @@ async fn a_rest_catalog_is_configured_signed_in_to_and_committed_to() {
 
 #[tokio::test]
 async fn a_wrong_url_is_refused_without_its_secret() {
-    for url in ["catalog", "http://me:secret@localhost", "http://localhost?tokn=secret", "http://localhost?secret"] {
+    for url in
+        ["catalog", "http://me:secret@localhost", "http://localhost?tokn=secret", "http://localhost?token=a&secret=b"]
+    {
         let error = Catalog::rest(url).await.err().unwrap().to_string();
         assert!(error.contains("the URL of the Iceberg catalog") && !error.contains("secret"), "{error}");
     }
@@ -97,6 +99,48 @@ async fn glue_is_updated_only_at_the_version_that_was_read() {
     let input = &update["TableInput"];
     assert_eq!([&input["Parameters"]["owner"], &input["CreateTime"]], [&json!("finance"), &Value::Null]);
     assert_eq!(input["StorageDescriptor"]["Columns"][1]["Type"], "bigint");
+}
+
+#[tokio::test]
+async fn a_read_is_tried_again_and_a_token_that_is_forbidden_is_replaced() {
+    let (world, url, metadata) = empty_table().await;
+    let token = |text| ok(json!({"access_token": text}));
+    let denied = Answer::http(400, &[], r#"{"error": "invalid_client", "error_description": "it is locked"}"#);
+    let table = ok(json!({"metadata-location": url, "metadata": metadata}));
+    let answers =
+        [token("first"), status(503), ok(json!({})), status(403), denied, token("second"), status(502), table];
+    let server = Server::start(answers).await.unwrap();
+    let catalog = Catalog::rest(&format!("{}?credential=id:secret", server.url())).await.unwrap();
+    let tables = Tables::new(world.process(), Format::Iceberg, catalog, world.clone());
+
+    fails_with(tables.open(&orders()).await, "HTTP 403");
+    fails_with(tables.open(&orders()).await, "invalid_client it is locked");
+    assert!(tables.open(&orders()).await.unwrap().is_some());
+
+    assert!(server.requests()[7].head.contains("Bearer second"));
+}
+
+#[tokio::test]
+async fn glues_errors_are_read_in_each_form_and_its_entry_is_never_replaced() {
+    let world = World::new(Format::Iceberg);
+    let at = |url: &str| ok(json!({"Table": {"Parameters": {"metadata_location": url}}}));
+    let answers = [
+        Answer::hang_up(),
+        Answer::http(400, &["x-amzn-ErrorType: EntityNotFoundException:http://localhost/"], "{}"),
+        Answer::http(400, &[], r#"{"code": "aws#EntityNotFoundException"}"#),
+        at("memory://lake/wadi/orders/metadata/00007-x.metadata.json"),
+        at("s3://other/wadi/orders/metadata/00007-x.metadata.json"),
+    ];
+    let server = Server::start(answers).await.unwrap();
+    let catalog = Catalog(Kind::Glue(Arc::new(Glue::new(&server.config().await, None).unwrap())));
+    let tables = Tables::new(world.process(), Format::Iceberg, catalog, world.clone());
+
+    for _ in 0..2 {
+        assert!(tables.open(&orders()).await.unwrap().is_none());
+    }
+    for cure in ["drop the table from the catalog", "correct --data-lake"] {
+        fails_with(tables.open_or_create(&orders(), &schema([]), Partitioning::Day).await, cure);
+    }
 }
 
 #[test]

@@ -40,7 +40,8 @@ fn state_of(home: &Home, replay: &Replay) -> Result<State, Error> {
         schema::check(&replay.protocol, &replay.metadata)?;
         let (columns, partitioning) = schema::read(&replay.metadata)?;
         let offsets = names::offsets(replay.txns.iter().map(|(application, txn)| (application, Some(txn.version))))?;
-        Ok(State { version: replay.next_version() - 1, schema: Arc::new(Schema::new(columns)), partitioning, offsets })
+        let (id, version) = (replay.metadata.id.clone(), replay.next_version() - 1);
+        Ok(State { id, version, schema: Arc::new(Schema::new(columns)), partitioning, offsets })
     };
     state().map_err(|cause: String| home.refused(cause))
 }
@@ -50,15 +51,26 @@ async fn write_commit(home: &Home, version: i64, actions: &[Action]) -> Result<R
     Ok(match home.files.put_if_absent(&commit_path(home, version), commit.clone()).await {
         Ok(false) => Err(Commit::Conflict),
         Err(error) => Err(Commit::Unknown(error.0)),
-        // Cleaning frees the names below a checkpoint, so a writer that stalled can create a commit that nobody reads.
-        Ok(true) => match Listing::read(home, Some(version)).await {
-            Ok(later) if later.checkpoints.is_empty() && !later.has_v2_checkpoint => Ok(commit),
-            Ok(_) => {
-                Err(Commit::Unknown(home.unavailable(format!("has moved far past version {version}")).to_string()))
-            }
-            Err(error) => Err(Commit::Unknown(error.to_string())),
-        },
+        Ok(true) => check_place(home, version).await.map(|()| commit).map_err(|it| Commit::Unknown(it.to_string())),
     })
+}
+
+/// Cleaning a log frees the names in it, and so does deleting it. A writer that stalled can then create a commit that
+/// nobody reads.
+async fn check_place(home: &Home, version: i64) -> Result<(), Error> {
+    let (before, after) = (version - 1, (version >= 2).then_some(version - 2));
+    let near = Listing::read(home, after).await?;
+    if near.newest_checkpoint() > Some(version) || near.has_v2_checkpoint {
+        return Err(home.unavailable(format!("has moved far past version {version}")));
+    }
+    if version == 0 || near.commits.contains(&before) || near.checkpoints.contains_key(&before) {
+        return Ok(());
+    }
+    // It would be a gap in the log of the next table. A listing is not atomic, but a second sees why a commit went.
+    if Listing::read(home, after).await?.checkpoints.is_empty() {
+        home.files.delete(&[commit_path(home, version)]).await?;
+    }
+    Err(home.unavailable(format!("no longer has version {before}")))
 }
 
 impl Delta {

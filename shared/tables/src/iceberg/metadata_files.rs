@@ -17,25 +17,26 @@ pub struct Loaded {
 }
 
 /// Also of a file that was left half written.
-fn number(path: &str) -> Option<u64> {
+pub fn number(path: &str) -> Option<u64> {
     names::stem_of(path).split_once('-').filter(|_| names::split(path).1.contains(EXTENSION))?.0.parse().ok()
 }
 
-pub async fn read(home: &Home, location: String) -> Result<Loaded, Error> {
-    let path = home.path_or_url(&location);
-    let cure = |cause| format!("{cause}: if the lake was moved or deleted, restore it or use another namespace");
-    let bytes = home.read(&path).await.map_err(|error| match error {
-        Error::Refused(cause) => Error::Refused(cure(cause)),
-        Error::Unavailable(cause) if cause.ends_with("missing") => Error::Unavailable(cure(cause)),
-        other => other,
-    })?;
+/// None if the file is missing.
+pub async fn read(home: &Home, location: &str) -> Result<Option<Loaded>, Error> {
+    let outside = || {
+        let lake = home.files.url();
+        home.refused(format!("is at {location:?}, outside {lake:?}: correct --data-lake, or use another namespace"))
+    };
+    let path = home.files.path_of(location).ok_or_else(outside)?;
+    let Some(bytes) = home.files.get(path, None).await? else { return Ok(None) };
     // By way of the crate, which also reads the compressed kind.
     let memory = FileIO::new_with_memory();
     let decode = async {
         memory.new_output("metadata")?.write(bytes).await?;
         TableMetadata::read_from(&memory, "metadata").await
     };
-    Ok(Loaded { metadata: decode.await.map_err(|error| home.damaged(&path, error))?, location })
+    let metadata = decode.await.map_err(|error| home.damaged(path, error))?;
+    Ok(Some(Loaded { location: location.to_owned(), metadata }))
 }
 
 pub async fn write(home: &Home, base: Option<&Loaded>, metadata: TableMetadata) -> Result<Loaded, Error> {
@@ -73,19 +74,27 @@ pub async fn mend_hint(home: &Home, loaded: &Loaded) -> Result<(), Error> {
     if is_behind { write_hint(home, loaded).await } else { Ok(()) }
 }
 
-/// The table as its folder alone shows it, unless nothing was ever committed to it.
+/// The table as its folder alone shows it, unless nothing was ever committed to it or its last commit is gone.
 pub async fn newest(home: &Home) -> Result<Option<Loaded>, Error> {
+    let hinted = hinted(home).await?;
     let listed = home.files.list(&home.path("metadata/"), None, usize::MAX).await?;
     let mut paths: Vec<_> = listed.into_iter().map(|file| file.path).filter(|path| path.ends_with(EXTENSION)).collect();
     let Some(last @ 1..) = paths.iter().filter_map(|path| number(path)).max() else { return Ok(None) };
     paths.retain(|path| number(path) == Some(last));
-    let hinted = hinted(home).await?;
-    match paths.iter().find(|path| paths.len() == 1 || Some(*path) == hinted.as_ref()) {
-        Some(path) => read(home, home.url(path)).await.map(Some),
-        None => Err(home.refused(format!(
-            "is not in the catalog, and its newest metadata is one of {paths:?}: name it in {HINT}, without {EXTENSION}"
-        ))),
+    // An engine that purges a table leaves the hint, and the old metadata files that had yet to be collected.
+    if hinted.as_ref().is_some_and(|hinted| number(hinted) >= Some(last) && !paths.contains(hinted)) {
+        return Ok(None);
     }
+    let Some(path) = paths.iter().find(|path| paths.len() == 1 || Some(*path) == hinted.as_ref()) else {
+        return Err(home.refused(format!(
+            "is not in the catalog, and its newest metadata is one of {paths:?}: name it in {HINT}, without {EXTENSION}"
+        )));
+    };
+    let newest = read(home, &home.url(path)).await?;
+    let Some(hinted) = hinted.filter(|hinted| hinted != path) else { return Ok(newest) };
+    // A writer of a table that was deleted may have left a file with a higher number.
+    let uuid = newest.as_ref().map(|newest| newest.metadata.uuid());
+    Ok(read(home, &home.url(&hinted)).await?.filter(|hinted| Some(hinted.metadata.uuid()) != uuid).or(newest))
 }
 
 /// Not in the log, and with a number that no commit can still take.

@@ -23,9 +23,13 @@ use crate::{Catalog, Commit, DataFile, Error, Expired, History, Partitioning, na
 /// Marks Wadi's snapshots.
 const ENGINE: (&str, &str) = ("engine-name", "wadi");
 const PARTITIONING_PROPERTY: &str = "wadi.partitioning";
-/// Outside catalogs write the metadata files, and heed these.
-const DEFAULT_PROPERTIES: [(&str, &str); 2] =
-    [("write.metadata.previous-versions-max", "10"), ("write.metadata.delete-after-commit.enabled", "true")];
+const DEFAULT_PROPERTIES: [(&str, &str); 3] = [
+    // Outside catalogs write the metadata files, and heed these.
+    ("write.metadata.previous-versions-max", "10"),
+    ("write.metadata.delete-after-commit.enabled", "true"),
+    // Spark's vectorized reader fails on delta-encoded columns in all but the newest releases of Iceberg.
+    ("read.parquet.vectorization.enabled", "false"),
+];
 
 pub struct Iceberg {
     home: Home,
@@ -61,6 +65,7 @@ fn state_of(home: &Home, metadata: &TableMetadata) -> Result<State, Error> {
     let partitioning = Partitioning::ALL.into_iter().find(|by| Some(&by.to_string()) == stated);
     let offsets = names::offsets(properties.iter().map(|(name, value)| (name, value.parse().ok())));
     Ok(State {
+        id: metadata.uuid().to_string(),
         version: metadata.last_sequence_number(),
         schema: Arc::new(Schema::new(schema::to_arrow(metadata.current_schema()).map_err(invalid(home))?)),
         partitioning: partitioning.ok_or_else(|| home.refused(format!("has a damaged {PARTITIONING_PROPERTY}")))?,
@@ -74,11 +79,19 @@ impl Iceberg {
         // A new table in the folder of one that the catalog has lost would collect that one's files.
         if loaded.is_none()
             && home.is_claimed().await?
-            && let Some(found) = metadata_files::newest(home).await?
+            && let Some(found) = metadata_files::newest(home).await.transpose()
         {
-            state_of(home, &found.metadata)?;
-            let outcome = catalog.register(home, &found).await?;
-            loaded = Some(catalog.load(home, None).await?.ok_or_else(|| crate::table::not_settled(home, outcome))?);
+            let register = async {
+                let found = found?;
+                state_of(home, &found.metadata)?;
+                catalog.register(home, &found).await
+            };
+            // Whatever went wrong is no matter if another writer has put the table in the catalog meanwhile.
+            let outcome = register.await;
+            loaded = catalog.load(home, None).await?;
+            if loaded.is_none() {
+                return Err(crate::table::not_settled(home, outcome?));
+            }
         }
         let Some(loaded) = loaded else { return Ok(None) };
         let state = state_of(home, &loaded.metadata)?;

@@ -1,6 +1,7 @@
 //! One contract for the three formats, and what other engines may do to each.
 
 mod contract;
+mod deleted;
 mod faults;
 mod growth;
 mod outside_delta;

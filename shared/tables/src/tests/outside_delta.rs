@@ -1,3 +1,5 @@
+use std::sync::atomic::Ordering::Relaxed;
+
 use serde_json::{Value, json};
 
 use super::world::*;
@@ -83,4 +85,50 @@ async fn the_tables_own_settings_are_honoured() {
     fails_with(table.replace(&files, &[], false).await, "delta.appendOnly");
     committed(rewrite(&world.files, &mut table, &files, None).await);
     assert_eq!(table.expire(History::Recent).await.unwrap().again_at_ms, Some(TIME_MS + 48 * HOUR_MS));
+}
+
+#[tokio::test]
+async fn a_long_history_keeps_its_files_and_is_not_read_whole() {
+    let world = World::new(Format::Delta);
+    world.table().await;
+    let mut action = first_metadata(&world).await;
+    action["metaData"]["configuration"]["delta.deletedFileRetentionDuration"] = json!("interval 500 hours");
+    commit(&world, 1, &[action]).await;
+    let mut table = world.table().await;
+    for hour in 0..600 {
+        world.pass(HOUR_MS);
+        if hour == 10 || hour == 200 {
+            committed(append(&mut table, 1, TIME_MS).await);
+            let files = table.files().await.unwrap();
+            committed(table.replace(&files, &[], false).await);
+        } else {
+            committed(table.append(&[], &[]).await);
+        }
+    }
+    table.expire(History::Recent).await.unwrap();
+
+    let process = world.process();
+    let mut table = process.table().await.unwrap();
+    assert_eq!(table.expire(History::Recent).await.unwrap().again_at_ms, Some(TIME_MS + 1100 * HOUR_MS));
+    table.collect(&NoIndex).await.unwrap();
+
+    assert!(process.requests.load(Relaxed) < 250);
+    assert_eq!(world.stored().await, [1]);
+    let commits =
+        world.paths().await.into_iter().filter(|path| path.contains("_delta_log/0") && path.ends_with("json"));
+    assert!((501..=521).contains(&commits.count()));
+    table.expire(History::None).await.unwrap();
+    table.collect(&NoIndex).await.unwrap();
+    assert!(world.stored().await.is_empty());
+}
+
+#[tokio::test]
+async fn a_file_of_another_table_is_not_taken_for_wadis_own() {
+    let world = World::new(Format::Delta);
+    world.table().await;
+    let path = format!("memory://lake/acme/orders/wadi-0000000001-{:016x}-{:032x}-0-0-1.parquet", 1, 1);
+    let add = json!({"path": path, "partitionValues": {}, "size": 9, "modificationTime": 1, "dataChange": true});
+    commit(&world, 1, &[json!({"add": add})]).await;
+
+    assert_eq!(world.table().await.files().await.unwrap()[0].contents.span, None);
 }

@@ -155,3 +155,22 @@ async fn the_tables_own_history_setting_is_honoured_and_a_newer_format_is_refuse
     change(&world, |builder| builder.upgrade_format_version(FormatVersion::V3)).await;
     fails_with(table.refresh().await, "Wadi writes v2");
 }
+
+#[tokio::test]
+async fn a_rollback_stands_and_can_be_undone_for_days() {
+    let (world, mut table, _) = table_of_three().await;
+    let first = current(&world).await.1.current_snapshot_id().unwrap();
+    committed(append(&mut table, 1, TIME_MS).await);
+    let main = SnapshotReference::new(first, SnapshotRetention::branch(None, None, None));
+    change(&world, |builder| builder.set_ref("main", main)).await;
+
+    assert_eq!(append(&mut table, 1, TIME_MS).await, Ok(Commit::Conflict));
+    for (hours, stored) in [(2, vec![0, 1, 2, 3, 4]), (5 * 24, vec![0, 1, 2, 4, 5])] {
+        world.pass(hours * HOUR_MS);
+        table.refresh().await.unwrap();
+        committed(append(&mut table, 1, TIME_MS).await);
+        table.collect(&NoIndex).await.unwrap();
+        assert_eq!(world.stored().await, stored);
+    }
+    assert_eq!(world.rows().await, [0, 1, 2, 4, 5]);
+}
