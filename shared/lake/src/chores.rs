@@ -3,7 +3,7 @@
 use wadi_broker::lake::{Chores, LakeTopic, Round};
 use wadi_tables::{DataFile, History, Table, Upload};
 
-use crate::error::{Result, committed};
+use crate::error::{Error, Result, committed};
 use crate::lake::Lake;
 use crate::{merging, single};
 
@@ -29,9 +29,11 @@ pub async fn do_those_due(lake: &Lake, round: &mut Round, table: &mut Table) -> 
         return Ok(());
     }
     let mut after = Chores { collected_ms: before.collected_ms, ..Chores::default() };
-    let has_dropped = apply_retention(&topic, table, &mut after).await?;
+    let has_dropped = apply_retention(&topic, table, &mut after).await;
+    let has_dropped = unless_refused(round, has_dropped)?;
     let has_merged = merging::merge(lake, round, table, &mut after).await?;
-    let expired = table.expire(History::Recent).await?;
+    let expired = table.expire(History::Recent).await.map_err(Error::from);
+    let expired = unless_refused(round, expired)?;
     if let Some(at_ms) = expired.again_at_ms {
         after.due_by(round_up(at_ms, EXPIRY_GRAIN_MS));
     }
@@ -39,13 +41,25 @@ pub async fn do_those_due(lake: &Lake, round: &mut Round, table: &mut Table) -> 
     // The hour is for what writers left that died.
     if is_time || has_freed || (topic.now_ms() - before.collected_ms).abs() >= HOUR_MS {
         round.may_go_on().await?;
-        if single::collect(&topic, table).await?.spared > 0 {
+        let collected = single::collect(&topic, table).await;
+        if unless_refused(round, collected)?.spared > 0 {
             after.due_by(round_up(topic.now_ms() + 1, SPARED_GRAIN_MS));
         }
         after.collected_ms = topic.now_ms();
     }
     round.chores = after;
     Ok(())
+}
+
+/// A table's own settings may forbid a chore. Failing for that would put off every later commit.
+fn unless_refused<T: Default>(round: &mut Round, done: Result<T>) -> Result<T> {
+    match done {
+        Err(Error::Table(wadi_tables::Error::Refused(why))) => {
+            round.warn(&why);
+            Ok(T::default())
+        }
+        done => done,
+    }
 }
 
 /// When the file's newest row has outlived the table's retention. Files that expire close together go together.

@@ -3,6 +3,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use wadi_broker::lake::LakeFormat;
+use wadi_tables::Files;
 
 use super::rig::{DAY_MS, FORMATS, Rig, Steps, TOPIC, dense};
 
@@ -83,4 +84,41 @@ async fn another_partitioning_is_applied_or_reported() {
         let expected = if format == LakeFormat::Iceberg { (2, 0) } else { (3, 1) };
         assert_eq!((rig.data_files().await.len(), rig.status().await.warnings.len()), expected, "{format:?}");
     }
+}
+
+#[tokio::test]
+async fn a_table_whose_folder_is_deleted_is_made_again_from_the_log() {
+    for format in FORMATS {
+        let rig = Rig::new(format).await;
+        for partition in [0, 1] {
+            rig.produce(partition, b"{}").await;
+        }
+        rig.catch_up().await;
+        let all = rig.files.list("", None, usize::MAX).await.unwrap();
+        rig.files.delete(&all.into_iter().map(|file| file.path).collect::<Vec<_>>()).await.unwrap();
+
+        rig.produce(0, b"{}").await;
+        rig.catch_up().await;
+
+        assert_eq!(rig.rows().await, dense([2, 1]), "{format:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_chore_that_the_table_forbids_is_a_warning() {
+    let rig = Rig::new(LakeFormat::Delta).await;
+    rig.produce_at(0, [(0, b"{}".to_vec())]).await;
+    rig.catch_up().await;
+    let commit = |version: i64| format!("wadi/{TOPIC}/_delta_log/{version:020}.json");
+    let first = rig.files.get(&commit(0), None).await.unwrap().unwrap();
+    let locked = String::from_utf8_lossy(&first)
+        .replace(r#""configuration":{"#, r#""configuration":{"delta.appendOnly":"true","#);
+    rig.files.put(&commit(rig.table().await.version() + 1), locked.into()).await.unwrap();
+    rig.advance(9 * DAY_MS);
+
+    rig.configure(TOPIC, "wadi.lake.retention.ms", &DAY_MS.to_string()).await;
+    rig.catch_up().await;
+
+    assert_eq!(rig.rows().await, [(0, 0)]);
+    assert!(rig.status().await.warnings.concat().contains("delta.appendOnly"));
 }
