@@ -23,6 +23,7 @@ from support.waiting import PATIENCE_SECONDS, eventually, unique
 from support.web import Web
 from support.wire import CODECS, MAX_TIMESTAMP, Connection, Record, records_in, values_in
 
+pytestmark = pytest.mark.shape("embedded", "aws")
 DAY_MS = 86_400_000
 FOR_EVER = {"retention.ms": "-1"}
 KAFKA_STORAGE_ERROR = 56
@@ -114,8 +115,9 @@ def test_every_schema_format_comes_back_byte_for_byte(start_lake, tmp_path):
     with Connection(lake.broker.address) as wire:
         for topic in sent:
             assert wire.try_create_topic(topic, 1, {"wadi.lake": "single-copy"}).error_code == 0
+    key = trips.Key(car=1).SerializeToString()
     for topic, records in sent.items():
-        produce(lake.broker.address, topic, [{"key": b"k", "value": value} for value in records])
+        produce(lake.broker.address, topic, [{"key": key, "value": value} for value in records])
 
     await_one_copy(lake)
 
@@ -138,10 +140,12 @@ def test_both_isolation_levels_see_what_they_saw_and_reach_the_end(start_lake):
     views = lambda: [seen(lake, topic), seen(lake, topic, "read_committed"), watermarks(lake.broker, topic)]  # noqa: E731
     before = views()
 
-    eventually(lambda: not traces("in commit_", lake.broker), "the originals to go", 2 * PATIENCE_SECONDS, pause=0.5)
+    # SQLite's free pages keep what has been deleted.
+    stored = lambda text: traces(text, lake.broker) - {"the raw file"}  # noqa: E731
+    eventually(lambda: not stored("in commit_"), "the originals to go", 2 * PATIENCE_SECONDS, pause=0.5)
 
     assert views() == before and [len(before[0]), len(before[1]), before[2]] == [4, 2, (0, 8)]
-    assert len(lake.rows(topic)) == 2
+    assert len(lake.rows(topic)) == 2 and all("segments/" in name for name in stored("in abort_") or ["none"])
     client, partition = KafkaConsumer(bootstrap_servers=lake.broker.address, isolation_level="read_committed"), TopicPartition(topic, 0)
     client.assign([partition])
     client.seek(partition, 0)
@@ -161,7 +165,7 @@ def test_http_triggers_and_a_check_read_the_table_too(start_lake):
         assert hook.values(6) == numbers(0, 6)
     assert Web(lake.broker).all_values(topic) == list(range(6))
     assert "checked 1 partitions" in storage(lake)("storage", "check")
-    without_lake = Cli("", **lake.broker.operator_environment()).run("storage", "check")
+    without_lake = storage(lake).run("storage", "check", "--data-lake", "")
     assert without_lake.returncode == 1 and "--data-lake" in without_lake.stdout
 
 

@@ -111,11 +111,14 @@ async fn records_that_were_written_as_a_copy_stay_in_the_engine() {
     rig.produce(0, &value(0)).await;
     rig.catch_up().await;
     rig.configure(TOPIC, "wadi.lake", "single-copy").await;
-    rig.produce(0, &value(1)).await;
+    for offset in 1..8 {
+        rig.produce(0, &value(offset)).await;
+        rig.catch_up().await;
+    }
 
-    rig.let_hours_pass(30).await;
+    rig.let_hours_pass(3).await;
 
-    assert_served(&rig, 2, "after the merge").await;
+    assert_served(&rig, 8, "after the merge").await;
     assert_eq!((rig.objects().await, rig.stored_files().await), (1, 1));
 }
 
