@@ -74,8 +74,8 @@ def test_stored_bytes_of_a_single_copy_avro_topic(start_lake):
     as_log = stored_bytes(lake.broker)
 
     configure(lake.broker, "orders", {"wadi.lake": "single-copy"})
-    eventually(lambda: rows_in_table(lake, "orders") == RECORDS, "the table", 1800, pause=2)
-    eventually(lambda: stored_bytes(lake.broker) < as_log / 100, "the log's objects to go", 1800, pause=2)
+    eventually(lambda: rows_in_table(lake, "orders") == RECORDS, "the table", 240, pause=2)
+    eventually(lambda: stored_bytes(lake.broker) < as_log / 100, "the log's objects to go", 240, pause=2)
 
     with closing(sqlite3.connect(f"file:{lake.broker.database}?mode=ro", uri=True)) as database:
         ((items,),) = database.execute("SELECT sum(length(pk) + length(sk) + length(value)) FROM items")
@@ -115,7 +115,7 @@ def test_peak_memory_of_the_lake_function(start_lake, megabytes):
     started = time.monotonic()
     configure(lake.broker, topic, {"wadi.lake": "copy"})
     lake.broker.deployment.upkeep_function.invoke(b"{}")
-    eventually(lambda: rows_in_table(lake, topic) >= count, "the table", 3000, pause=2)
+    eventually(lambda: rows_in_table(lake, topic) >= count, "the table", 900, pause=2)
 
     peak = max(peak_mb(process.pid) for process in lake.broker.deployment.lake_function.processes)
     print(f"\na backlog of {megabytes:,} MB: {peak:.0f} MB at the peak, in {time.monotonic() - started:.0f} s", end="")
