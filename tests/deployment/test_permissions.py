@@ -102,6 +102,14 @@ def use_the_lake(owner) -> None:
         time.sleep(0.5)
     eventually(lambda: owner.account.before_call is not let_another_engine_commit_first, "a commit")
 
+    # The schedule repeats a nudge that is lost.
+    lake_function = owner.account.functions[owner.main.resources["LakeFunction"].name]
+    lake_function.invoke = lambda _: None
+    owner.call("PUT", "/topics/forgotten", WITH_A_TABLE)
+    owner.call("POST", "/topics/forgotten", RECORD)
+    owner.run_schedule("UpkeepFunction")
+    del lake_function.invoke
+
 
 def bring_due_work_forward(owner) -> None:
     """A job's sort key begins with its time."""
