@@ -151,9 +151,7 @@ def add_transactions(broker: Broker, wire: Connection) -> None:
 @pytest.mark.timeout(600)
 def test_record(start_broker, new_engine, tmp_path):
     kept = dumps.FIXTURES / VERSION
-    assert not (kept / "sqlite.db").exists(), (
-        f"{VERSION} has its fixtures: delete them only if it is not released"
-    )
+    assert not (kept / "sqlite.db").exists(), f"{VERSION} has its fixtures: delete them only if it is not released"
     with Hook() as hook:
         broker = start_broker(
             **SETTINGS, **QUICK, allowed_targets=hook.allowed, group_consumer_session_timeout_ms=SESSION_SECONDS * 1000

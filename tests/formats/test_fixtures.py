@@ -8,12 +8,14 @@ from confluent_kafka import Producer
 
 from formats import dumps, messages
 from formats.contents import ADMIN, READER, SETTINGS, observe, topics
+from formats.lakes import FORMATS, MODES, StoredLake
 from support.librdkafka import configuration, consumer, take
 from support.tenants import log_in, wadi
 from support.triggers import Hook, trigger
 from support.upkeep import QUICK, is_merged
 from support.waiting import PATIENCE_SECONDS, eventually
 from support.web import Web
+from support.wire import Connection, Record
 from wadi_local import ROOT
 
 VERSIONS = sorted(folder.name for folder in dumps.FIXTURES.iterdir())
@@ -56,6 +58,27 @@ def test_a_stored_cluster_is_kept_up_and_used_further(start_broker, new_engine, 
         assert hook.values(1) == [b"new"]
         with consumer(broker.address, "trimmed", group_id="no members/é", **READER.librdkafka()) as client:
             assert [(it.offset(), it.value()) for it in take(client, 1)] == [(3, b"new")]
+        # A new member takes over from the stored one, at the stored offset.
+        for protocol, offset in {"classic": 3, "consumer": 12}.items():
+            settings = {"group_id": protocol, "group_protocol": protocol} | READER.librdkafka()
+            with consumer(broker.address, "orders", **settings) as client:
+                assert next(it.offset() for it in take(client, 2) if it.partition() == 0) == offset
+
+
+@pytest.mark.shape("embedded")
+@pytest.mark.parametrize("kind", FORMATS)
+def test_a_stored_lake_is_read_by_consumers_and_written_further(start_broker, stand_ins, tmp_path, version, kind):
+    stored = StoredLake(version, kind, tmp_path, stand_ins)
+    lake, expected = stored.lake, stored.load(dumps.FIXTURES / version / "lake")
+
+    lake.broker = start_broker(engine=stored.engine, **lake.settings, **QUICK)
+
+    assert stored.observe() == expected
+    with Connection(lake.broker.address) as wire:
+        offsets = {topic: wire.append(topic, Record(None, b"new")) for topic in MODES}
+    for topic, offset in offsets.items():
+        assert lake.wait_for(topic, len(expected[topic]["rows"]) + 1)[-1]["kafka_offset"] == offset
+    wadi(lake.broker, "storage", "check", "--data-lake", lake.url)
 
 
 @pytest.mark.shape("embedded")
