@@ -146,7 +146,8 @@ def test_both_isolation_levels_see_what_they_saw_and_reach_the_end(start_lake):
 
     assert views() == before and [len(before[0]), len(before[1]), before[2]] == [4, 2, (0, 8)]
     assert len(lake.rows(topic)) == 2 and all("segments/" in name for name in stored("in abort_") or ["none"])
-    client, partition = KafkaConsumer(bootstrap_servers=lake.broker.address, isolation_level="read_committed"), TopicPartition(topic, 0)
+    client = KafkaConsumer(bootstrap_servers=lake.broker.address, isolation_level="read_committed")
+    partition = TopicPartition(topic, 0)
     client.assign([partition])
     client.seek(partition, 0)
     got = []
@@ -166,7 +167,8 @@ def test_http_triggers_and_a_check_read_the_table_too(start_lake):
     assert Web(lake.broker).all_values(topic) == list(range(6))
     assert "checked 1 partitions" in storage(lake)("storage", "check")
     without_lake = storage(lake).run("storage", "check", "--data-lake", "")
-    assert without_lake.returncode == 1 and "--data-lake" in without_lake.stdout
+    assert without_lake.returncode == 1 and "with --data-lake" in without_lake.stderr
+    assert "damaged" not in without_lake.stderr
 
 
 def storage(lake: Lake) -> Cli:
@@ -253,7 +255,7 @@ def test_the_topics_retention_leaves_the_table_and_the_tables_moves_the_start(st
 def test_the_ranges_outlast_the_mode_and_the_table_outlasts_the_topic(start_lake):
     lake = start_lake("delta", **QUICK)
     topic, paths = in_three_days(lake)
-    with pytest.raises(KafkaException, match="single-copy can't be combined with cleanup.policy=compact"):
+    with pytest.raises(KafkaException, match=r"single-copy can't be combined with cleanup\.policy=compact"):
         create_topic(lake.broker, {"wadi.lake": "single-copy", "cleanup.policy": "compact"})
 
     for count, mode in enumerate(["copy", "off"], 7):
