@@ -132,7 +132,8 @@ def test_keys_of_confluents_serializer_binary_keys_and_http_records(start_broker
         return erase(broker, topic, *person, "--upkeep-settle-ms", "0") == {(topic, "log"): 1}
 
     assert erases_one(framed, "--key", PERSON) and erases_one(posted, "--where", f"user.email={PERSON}")
-    assert erases_one(binary, "--key-hex", "00FF") and erases_one(binary, "--key-base64", base64.b64encode(b"\0").decode())
+    assert erases_one(binary, "--key-hex", "00FF")
+    assert erases_one(binary, "--key-base64", base64.b64encode(b"\0").decode())
 
     assert web.post(posted, events, headers={"Idempotency-Key": "once"}).status == 200
     assert traces(PERSON, broker) == set()
@@ -184,7 +185,8 @@ def test_killed_and_run_again_beside_a_producer_and_upkeep(start_broker):
         for waits in (1, 2):
             with start_erasing(broker, topic, "--key", PERSON) as process:
                 while waits:
-                    assert (line := process.stderr.readline())
+                    line = process.stderr.readline()
+                    assert line
                     waits -= "waiting" in line
                 process.kill()
         erase(broker, topic, "--key", PERSON)
