@@ -110,7 +110,9 @@ impl Matcher {
                 }
                 _ => false,
             };
-            let is_named = is_column_of(column.name(), if is_top { &step.top_level_column } else { &step.column });
+            // `user.id` is not the column `user_id`. A row whose schema has a dot in a name keeps its whole value.
+            let is_named = !step.field.contains('.')
+                && is_column_of(column.name(), if is_top { &step.top_level_column } else { &step.column });
             (is_named && self.is_in(cell().borrow(), column.data_type(), step.rest))
                 || (is_extra && cell().borrow().children().iter().any(is_in_extra))
         })

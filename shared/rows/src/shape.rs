@@ -28,6 +28,8 @@ pub struct Member {
     pub name: String,
     /// It gives way to a field that really has this name.
     pub is_renamed: bool,
+    /// The field's own name has one, so a path reads it as two names.
+    pub has_dot: bool,
     pub shape: Shape,
     pub presence: Presence,
 }
@@ -43,7 +45,7 @@ pub enum Presence {
 impl Member {
     pub fn new(field: &str, shape: Shape) -> Self {
         let name = column_name(field);
-        Self { is_renamed: name != field, name, shape, presence: Presence::Nullable }
+        Self { is_renamed: name != field, has_dot: field.contains('.'), name, shape, presence: Presence::Nullable }
     }
 
     pub fn with(self, presence: Presence) -> Self {
@@ -62,6 +64,18 @@ impl Shape {
         // The Parquet library gives a single digit the wrong physical type.
         let precision = u8::try_from(precision.max(2)).ok().filter(|digits| *digits <= DECIMAL_DIGITS_MAX)?;
         Some(Self::Decimal { precision, scale: u8::try_from(scale).ok().filter(|scale| *scale <= precision)? })
+    }
+
+    /// Whether the column of some field could be taken for another's.
+    pub fn has_ambiguous_names(&self) -> bool {
+        match self {
+            Self::List(inner) | Self::Map(_, inner) => inner.has_ambiguous_names(),
+            Self::Struct(members) => members.iter().any(|member| {
+                let is_shared = || members.iter().filter(|other| other.name == member.name).count() > 1;
+                member.has_dot || (member.is_renamed && is_shared()) || member.shape.has_ambiguous_names()
+            }),
+            _ => false,
+        }
     }
 
     /// The end of a sibling column's name.

@@ -86,6 +86,7 @@ pub struct Codec {
     shape: Shape,
     /// The members are the fields of `shape`, and not one column that holds it.
     is_spread: bool,
+    has_ambiguous_names: bool,
     plan: Plan,
 }
 
@@ -105,7 +106,8 @@ impl Codec {
             (_, Part::Value) => (vec![Member::new(LONE_VALUE, shape.clone())], false),
             (_, Part::Key) => (vec![Member::new(TYPED_KEY, shape.clone())], false),
         };
-        Ok(Self { id, source: schema.source().clone(), variant: variant.to_owned(), members, shape, is_spread, plan })
+        let (source, has_ambiguous_names) = (schema.source().clone(), shape.has_ambiguous_names());
+        Ok(Self { id, source, variant: variant.to_owned(), members, shape, is_spread, has_ambiguous_names, plan })
     }
 
     pub fn is_json(&self) -> bool {
@@ -114,6 +116,7 @@ impl Codec {
 
     /// The members' cells, or `None` if the schema gives this data no columns. The data is well formed.
     pub fn decode<'a>(&'a self, data: &'a [u8], decoding: &mut Decoding) -> Result<Option<Vec<Cell<'a>>>, Invalid> {
+        decoding.shown_in_part(self.has_ambiguous_names);
         let cell = match &self.plan {
             Plan::BareBytes => Some(Cell::bytes(data)),
             Plan::Avro(avro) => Some(avro::decode(avro, &self.shape, data, decoding)?),

@@ -111,6 +111,25 @@ fn another_persons_row_is_not_taken() {
 }
 
 #[test]
+fn names_that_make_one_column_are_told_apart() {
+    let user = json!({"type": "record", "name": "U", "fields": [{"name": "id", "type": "int"}]});
+    let nested = avro(json!({"user": user, "user_id": "int"}));
+    let inputs = [(1, 2), (2, 1)].map(|(id, other)| encoded(&nested, json!({"user": {"id": id}, "user_id": other})));
+    assert_eq!(["user.id", "user_id"].map(|path| found(Matcher::field(path, "1"), &inputs)), [[0], [1]]);
+
+    for name in ["user.id", "user-id"] {
+        let properties = json!({name: {"type": "integer"}, "user_id": {"type": "integer"}});
+        let flat = schema(Format::Json, &json!({"properties": properties}).to_string());
+        let inputs = [(1, 2), (2, 1)].map(|(id, other)| plain(&flat, json!({name: id, "user_id": other}).to_string()));
+        assert_eq!([name, "user_id"].map(|path| found(Matcher::field(path, "1"), &inputs)), [[0], [1]], "{name}");
+    }
+
+    let dotted = schema(Format::Json, r#"{"properties": {"user.id": {"type": "integer"}}}"#);
+    let inputs = [plain(&dotted, r#"{"user.id": 1}"#), named(&dotted, *b"\0\0\0\0\x01{\"user.id\": 1}")];
+    assert_eq!(["user.id", "user_id"].map(|path| found(Matcher::field(path, "1"), &inputs).len()), [2, 0]);
+}
+
+#[test]
 fn a_whole_number_in_json_text_is_found_however_it_was_written() {
     let loose = schema(Format::Json, r#"{"properties": {"id": {"type": ["string", "number"]}}}"#);
     let inputs = ["42", "42.0", "4.2e1", "\"42\"", "43"].map(|id| plain(&loose, format!(r#"{{"id": {id}}}"#)));
