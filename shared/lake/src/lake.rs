@@ -56,6 +56,13 @@ impl Lake {
         Ok(self.tables(topic).open(&table_name(topic)).await?)
     }
 
+    /// [`Self::table`], for a command that may have been given no catalog by mistake. To take over a table that is in
+    /// another would delete the files which that one names.
+    pub(crate) async fn listed_table(&self, topic: &LakeTopic) -> Result<Option<Table>> {
+        let tables = self.tables_by(Engine { topic: topic.clone(), may_register: false });
+        Ok(tables.open(&table_name(topic)).await?)
+    }
+
     pub fn files(&self) -> &Arc<dyn Files> {
         &self.files
     }
@@ -69,9 +76,13 @@ impl Lake {
     }
 
     pub(crate) fn tables(&self, topic: &LakeTopic) -> Tables {
-        let engine = Arc::new(Engine(topic.clone()));
+        self.tables_by(Engine { topic: topic.clone(), may_register: true })
+    }
+
+    fn tables_by(&self, engine: Engine) -> Tables {
+        let engine = Arc::new(engine);
         let catalog = self.catalog.clone().unwrap_or_else(|| Catalog::pointers(engine.clone()));
-        let encrypted = topic.kms_key().and_then(|key| self.files.with_kms_key(key));
+        let encrypted = engine.topic.kms_key().and_then(|key| self.files.with_kms_key(key));
         Tables::new(encrypted.unwrap_or_else(|| self.files.clone()), self.format, catalog, engine)
     }
 
@@ -140,26 +151,34 @@ pub(crate) fn source(topic: &LakeTopic, partition: i32) -> Source {
 }
 
 /// The broker, for one topic's table.
-struct Engine(LakeTopic);
+struct Engine {
+    topic: LakeTopic,
+    may_register: bool,
+}
 
 impl Sources for Engine {
     fn now_ms(&self) -> i64 {
-        self.0.now_ms()
+        self.topic.now_ms()
     }
 
     fn next_u64(&self) -> u64 {
-        self.0.random()
+        self.topic.random()
     }
 }
 
 #[async_trait]
 impl Pointers for Engine {
     async fn get(&self, _: &TableName) -> Result<Option<String>, wadi_tables::Error> {
-        self.0.metadata_location().await.map_err(|failure| wadi_tables::Error::Unavailable(failure.to_string()))
+        self.topic.metadata_location().await.map_err(|failure| wadi_tables::Error::Unavailable(failure.to_string()))
     }
 
     async fn swap(&self, _: &TableName, from: Option<&str>, to: &str) -> Result<Commit, wadi_tables::Error> {
-        Ok(match self.0.swap_metadata_location(from, to).await {
+        if from.is_none() && !self.may_register {
+            let cause =
+                "its table is in the lake, but not in the engine's catalog: give the broker's --iceberg-catalog";
+            return Err(wadi_tables::Error::Refused(cause.to_owned()));
+        }
+        Ok(match self.topic.swap_metadata_location(from, to).await {
             Ok(true) => Commit::Committed,
             Ok(false) => Commit::Conflict,
             Err(failure) => Commit::Unknown(failure.to_string()),

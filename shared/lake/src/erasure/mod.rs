@@ -30,7 +30,7 @@ impl Keeper for Lake {
 
     async fn erase(&self, sieve: &mut Sieve<'_>) -> Result<(), Failure> {
         let topic = self.broker().owner_of_table(sieve.tenant(), sieve.topic()).await?;
-        let Some(mut table) = self.table(&topic).await? else {
+        let Some(mut table) = self.listed_table(&topic).await? else {
             if sieve.expects_a_table() {
                 sieve.leave("its table is not in this lake: give the broker's lake flags, or --table-is-gone");
             }
@@ -47,7 +47,7 @@ impl Keeper for Lake {
 
     async fn tidy(&self, sieve: &mut Sieve<'_>) -> Result<(), Failure> {
         let topic = self.broker().owner_of_table(sieve.tenant(), sieve.topic()).await?;
-        if let Some(mut table) = self.table(&topic).await? {
+        if let Some(mut table) = self.listed_table(&topic).await? {
             Box::pin(let_go_of_the_past(&topic, &mut table, sieve)).await?;
         }
         Ok(())

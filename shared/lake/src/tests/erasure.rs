@@ -158,3 +158,16 @@ async fn a_damaged_file_is_named_and_the_others_are_erased() {
     assert!(matches!(&causes[..], [cause] if cause.contains(&damaged)), "{causes:?}");
     assert_eq!(rig.traces().await, [""; 0]);
 }
+
+#[tokio::test]
+async fn a_table_that_is_in_another_catalog_is_left_alone_and_reported() {
+    let rig = Rig::with_the_person(LakeFormat::Iceberg, "copy").await;
+    let without_catalog = Rig::new(LakeFormat::Iceberg).await;
+    let lake = Lake::with_files(without_catalog.broker.clone(), rig.files.clone()).await.unwrap();
+
+    let causes = erase(&lake).await.unwrap().causes;
+
+    assert!(matches!(&causes[..], [cause] if cause.contains("--iceberg-catalog")), "{causes:?}");
+    assert_eq!(without_catalog.topic(TOPIC).await.metadata_location().await.unwrap(), None);
+    assert_eq!(rig.rows().await, [(0, 0), (0, 1), (0, 2), (0, 3)]);
+}
