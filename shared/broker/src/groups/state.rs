@@ -163,6 +163,9 @@ pub struct Member {
     /// In a consumer group only.
     #[prost(message, optional, tag = "13")]
     pub course: Option<Course>,
+    /// Its `Holding` from when the group was a consumer group, which it may work on until it joins again.
+    #[prost(message, optional, tag = "14")]
+    pub former_holding: Option<Value>,
 }
 
 /// Where a member of a consumer group is, and where it is going.
@@ -239,7 +242,8 @@ impl Member {
     }
 
     pub fn values(&self) -> impl Iterator<Item = &Value> {
-        [&self.profile, &self.assignment].into_iter().chain(self.course.as_ref().map(|course| &course.target))
+        let target = self.course.as_ref().map(|course| &course.target);
+        [&self.profile, &self.assignment].into_iter().chain(target).chain(&self.former_holding)
     }
 
     /// The member has spoken through this front.
@@ -345,7 +349,7 @@ impl Group {
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Value> {
         let of_members = self.members.values_mut().flat_map(|member| {
             let target = member.course.as_mut().map(|course| &mut course.target);
-            [&mut member.profile, &mut member.assignment].into_iter().chain(target)
+            [&mut member.profile, &mut member.assignment].into_iter().chain(target).chain(&mut member.former_holding)
         });
         of_members.chain([&mut self.interests])
     }

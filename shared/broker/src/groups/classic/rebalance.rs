@@ -77,7 +77,7 @@ fn complete_join(group: &mut Group, now_ms: i64) {
     group.protocol = choose_protocol(group);
     for member in group.members.values_mut() {
         member.set_progress(Progress::OwesSync);
-        member.assignment = Value::default();
+        (member.assignment, member.former_holding) = (Value::default(), None);
         if member.unclaimed {
             member.homed_since_ms = now_ms;
         }

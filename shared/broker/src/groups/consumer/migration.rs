@@ -45,7 +45,10 @@ pub async fn upgrade(draft: &mut Draft<'_>) -> Result<()> {
 
     let group = &mut draft.group;
     for (member, (subscription, held)) in group.members.values_mut().zip(claims) {
-        let held = by_id(&held, &interests);
+        let held = match member.former_holding.take() {
+            Some(holding) => draft.shelf.read::<Holding>(&holding)?.all(),
+            None => by_id(&held, &interests),
+        };
         let (epoch, target) = (group.epoch, Value::of(&Target::new(&held, |_| None)));
         member.course = Some(Course { epoch, valid_from: epoch, previously_from: epoch, target, ..Course::default() });
         (member.subscription, member.assignment) = (subscription, Value::of(&Holding::of(&held)));
@@ -81,7 +84,8 @@ pub fn downgrade_if_all_classic(group: &mut Group, now_ms: i64) {
     // Members that were up to date can then still commit before they join again.
     group.epoch = group.members.values().map(Member::epoch).max().unwrap_or_default();
     for member in group.members.values_mut() {
-        (member.course, member.assignment, member.subscription) = (None, Value::default(), 0);
+        member.former_holding = Some(std::mem::take(&mut member.assignment));
+        (member.course, member.subscription) = (None, 0);
         member.set_progress(Progress::Settled);
     }
     group.set_kind(Kind::Classic);

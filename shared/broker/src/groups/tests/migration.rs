@@ -66,6 +66,24 @@ async fn a_running_group_changes_protocol_and_back() {
 }
 
 #[tokio::test]
+async fn a_group_that_goes_back_and_forth_gives_away_nothing_that_a_classic_member_still_works_on() {
+    let (_cluster, node, mut old) = start("").await;
+    let mut first = Consumer::new("first", &["t"]);
+    first.beat(&node).await;
+    // An eager member's subscription names nothing that it owns.
+    let kept = rejoin(&node, &mut old, &[]).await;
+    first.leave(&node, -1).await;
+
+    let mut second = Consumer::new("second", &["t"]);
+    second.beat(&node).await;
+    second.beat(&node).await;
+
+    assert_eq!((kept.len(), second.owned.len()), (2, 2));
+    assert!(second.owned.iter().all(|(_, number)| !kept.contains(number)), "{kept:?} and {:?}", second.owned);
+    assert_eq!(rejoin(&node, &mut old, &[]).await, kept);
+}
+
+#[tokio::test]
 async fn a_classic_member_is_called_back_when_its_partitions_are_free() {
     let cluster = Cluster::new();
     let node = cluster.node().await;
