@@ -218,15 +218,19 @@ impl<'a> Visit<'a> {
             return self.lease.finish(&cx).await;
         };
         let (group_id, partitions) = (trigger.group_id(), [partition]);
-        let (topic, loaded, mut stored) = try_join!(
+        let (topic, mut loaded, mut stored) = try_join!(
             definition::topic_name(&cx, partition.topic_id),
             log::head(&cx, partition),
             offsets::committed(&cx, &group_id, &partitions)
         )?;
+        let stored = stored.pop().flatten();
+        // The head may be the older of the two reads, and another runner may have delivered past it in between.
+        if stored.as_ref().is_some_and(|stored| stored.offset > loaded.head.end) {
+            loaded = log::head(&cx, partition).await?;
+        }
         if loaded.head.sealed || topic.as_ref() != Some(&trigger.topic) {
             return self.lease.finish(&cx).await;
         }
-        let stored = stored.pop().flatten();
         let offset = stored.as_ref().map_or(loaded.head.start, |stored| stored.offset);
         let from = offset.clamp(loaded.head.start, loaded.head.end);
         let view = View { cx, trigger, loaded, stored, from };

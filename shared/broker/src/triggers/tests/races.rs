@@ -137,6 +137,27 @@ async fn race_22_a_stalled_runner_neither_rewinds_the_offset_nor_goes_on() {
 }
 
 #[tokio::test]
+async fn race_22_an_offset_that_was_read_after_the_head_is_not_taken_to_be_past_the_end() {
+    let rig = Rig::new(|settings| settings.timeout_ms = 100).await;
+    let stalled = rig.cluster.node().await;
+    rig.write(&["a"]).await;
+    let task = rig.take_tasks().remove(0);
+    let offset = stalled.tap.hold(|operation| operation.kind == Kind::Get && operation.name.contains("/offsets/"));
+
+    join!(rig.run(&stalled, &task), async {
+        offset.reached().await;
+        rig.write(&["b"]).await;
+        // Past the stalled runner's lease, and within its step's deadline.
+        rig.cluster.advance(10_000);
+        rig.run(&rig.runner, &task).await;
+        offset.release();
+    });
+
+    assert_eq!(rig.batches(), ["ab"]);
+    assert_eq!(rig.progress().await.offset, Some(2));
+}
+
+#[tokio::test]
 async fn race_22_a_batch_under_way_is_not_counted_for_a_new_trigger_of_the_same_name() {
     let rig = Rig::new(|_| {}).await;
     let release = rig.hang();
