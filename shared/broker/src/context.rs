@@ -56,6 +56,7 @@ pub struct Context<'a> {
     /// Set when the call is a flush of one request, from this process.
     pub sole_writer: Option<SoleWriter>,
     wrote: AtomicBool,
+    lost_a_write: AtomicBool,
     changed: Mutex<BTreeMap<String, u64>>,
 }
 
@@ -72,6 +73,7 @@ impl<'a> Context<'a> {
             basis: Basis::default(),
             sole_writer: None,
             wrote: AtomicBool::new(false),
+            lost_a_write: AtomicBool::new(false),
             changed: Mutex::default(),
         }
     }
@@ -199,6 +201,17 @@ impl<'a> Context<'a> {
 
     pub fn note_write(&self) {
         self.wrote.store(true, Ordering::Relaxed);
+    }
+
+    /// For a write that timed out.
+    pub fn note_stray_write(&self) {
+        self.note_write();
+        self.lost_a_write.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether a write may land at any later time, even though a second try of it has succeeded.
+    pub fn has_stray_write(&self) -> bool {
+        self.lost_a_write.load(Ordering::Relaxed)
     }
 
     pub fn may_have_written(&self) -> bool {

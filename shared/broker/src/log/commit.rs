@@ -82,6 +82,8 @@ async fn spill_entries(cx: &Context<'_>, partition: Partition, head: &mut Head) 
     if head.entries.len() < HEAD_ENTRIES_MAX && inline_bytes < HEAD_INLINE_BYTES_MAX {
         return Ok(());
     }
+    // A sweep that a fast clock ran early has been missed, and inline records would never list another.
+    due::schedule_sweep(cx).await?;
     let kept = match head.roots.last() {
         Some(newest) if head.roots.len() >= ROOTS_MAX => head.roots.partition_point(|root| root.height > newest.height),
         _ => head.roots.len(),

@@ -159,7 +159,7 @@ impl Storage<'_> {
                 Err(WriteError::Conflict) => return Ok(if in_doubt { Saved::Overtaken } else { Saved::Conflict }),
                 Err(WriteError::Unavailable(message)) => cause = message,
                 Err(WriteError::Unknown(message)) => {
-                    self.cx.note_write();
+                    self.cx.note_stray_write();
                     (in_doubt, cause) = (true, message);
                 }
             }

@@ -74,7 +74,8 @@ impl Journal {
     /// For the rewrite itself, once all its writes are answered and it has seen the head move on.
     pub async fn close(&self, cx: &Context<'_>, loaded: &LoadedHead, Listing(key, version): Listing) -> Result<()> {
         self.collect(cx, loaded).await?;
-        if let Some(version) = version {
+        // A stray copy of a page could land after the page has been replaced and erased.
+        if let Some(version) = version.filter(|_| !cx.has_stray_write()) {
             cx.global_lists().remove(&key, version).await?;
         }
         Ok(())

@@ -242,3 +242,37 @@ async fn a_second_run_leaves_a_claimed_sweep_alone() {
     assert!(world.node.tap.operations().iter().all(|operation| operation.kind == Kind::Scan));
     world.audit().await;
 }
+
+#[tokio::test]
+async fn a_stray_copy_of_a_page_that_lands_after_the_page_was_replaced_is_collected() {
+    let world = world().await;
+    world.write(&["a"]).await;
+    let stray = world.node.tap.delay_write(is(Kind::Put, "archive/"));
+    world.settle().await;
+    world.write(&["b"]).await;
+    world.settle().await;
+
+    assert!(stray.land().await);
+
+    world.after(2 * DAY_MS).await;
+    world.audit().await;
+}
+
+#[tokio::test]
+async fn inline_records_are_merged_although_a_fast_clock_ran_their_sweep_early() {
+    let world = World::new(&Limits::STANDARD, 1, &[FOR_EVER, ("wadi.storage.class", "inline")]).await;
+    world.write(&["a"]).await;
+    world.settle().await;
+    let flush = world.node.new_flush(vec![share(TOPIC, 0, [batch(&["b"])])]);
+    world.cluster.advance(-2 * SETTLE_MS);
+    // The process has listed this period's sweep already, so it does not list it again.
+    assert_eq!(offsets(&world.node.flush(&flush).await[0]), [Ok(1)]);
+
+    world.cluster.advance(3 * SETTLE_MS);
+    for _ in 0..13 {
+        world.write(&["c"]).await;
+    }
+    world.settle().await;
+
+    world.audit().await;
+}
