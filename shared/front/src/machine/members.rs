@@ -8,7 +8,7 @@ use wadi_envelope::MemberTimer;
 use super::ConnectionId;
 use super::context::{Context, RequestId};
 use super::deadlines::Deadlines;
-use crate::limits::Ms;
+use crate::limits::{CALL_MS, Ms};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Member {
@@ -20,6 +20,8 @@ struct Timer {
     timeout_ms: Ms,
     runs_out_at: Ms,
     failed_reports: u32,
+    /// Until then a call whose reply was lost may still put the member in its group.
+    doubted_until: Ms,
 }
 
 /// A member does not expire while one of its requests is in the front.
@@ -79,9 +81,16 @@ impl Members {
     /// Applies the timer that came with the answer to this request.
     pub fn set(&mut self, request: RequestId, timer: MemberTimer, now: Ms) {
         let member = Member { group_id: timer.group_id, member_id: timer.member_id };
+        let doubted = self.timers.get(&member).filter(|known| now < known.doubted_until);
+        let doubted_until = doubted.map_or(0, |known| known.doubted_until);
+        let timeout_ms = match doubted {
+            // Nobody else would ever time a member that comes back after it has left.
+            Some(known) if timer.timeout_ms <= 0 => known.timeout_ms.max(doubted_until - now),
+            _ => timer.timeout_ms.min(i32::MAX.into()),
+        };
         self.forget(&member);
-        if timer.timeout_ms > 0 {
-            self.start(member.clone(), timer.timeout_ms.min(i32::MAX.into()), now);
+        if timeout_ms > 0 {
+            self.start(member.clone(), timeout_ms, now).doubted_until = doubted_until;
             // A first JoinGroup does not name its member.
             self.hold(request, member, now);
         }
@@ -89,8 +98,10 @@ impl Members {
 
     /// The request's reply was lost, so a handler may have left its member to this front without saying so.
     pub fn presume(&mut self, request: RequestId, timeout_ms: Ms, now: Ms) {
-        if let Some(hold) = self.holds.get(&request).filter(|hold| !self.timers.contains_key(&hold.member)) {
-            self.start(hold.member.clone(), timeout_ms, now);
+        let Some(member) = self.holds.get(&request).map(|hold| hold.member.clone()) else { return };
+        match self.timers.get_mut(&member) {
+            Some(timer) => timer.doubted_until = now + CALL_MS,
+            None => self.start(member, timeout_ms, now).doubted_until = now + CALL_MS,
         }
     }
 
@@ -143,9 +154,10 @@ impl Members {
         self.deadlines.next()
     }
 
-    fn start(&mut self, member: Member, timeout_ms: Ms, now: Ms) {
+    fn start(&mut self, member: Member, timeout_ms: Ms, now: Ms) -> &mut Timer {
         *self.timeouts.entry(timeout_ms).or_default() += 1;
-        self.timers.insert(member, Timer { timeout_ms, runs_out_at: now + timeout_ms, failed_reports: 0 });
+        let timer = Timer { timeout_ms, runs_out_at: now + timeout_ms, failed_reports: 0, doubted_until: 0 };
+        self.timers.entry(member).or_insert(timer)
     }
 
     fn schedule(&mut self, member: Member, at: Ms) {

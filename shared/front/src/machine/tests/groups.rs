@@ -133,6 +133,19 @@ fn a_member_whose_join_may_have_been_stored_is_timed() {
 }
 
 #[test]
+fn a_member_that_has_gone_is_still_timed_while_a_lost_join_may_bring_it_back() {
+    let mut rig = Rig::lambda();
+    rig.send(1, 5, join("a"));
+    let (call, _) = rig.group_call();
+    rig.lose(call);
+
+    beat(&mut rig, 1, "a", 0);
+
+    let (_, call) = next_group_call(&mut rig, 20_000).unwrap();
+    assert_eq!((rig.now, call.expired_members), (12_000, vec!["a".to_owned()]));
+}
+
+#[test]
 fn race_14_the_lease_is_renewed_for_the_smallest_session_and_given_up_on_a_drain() {
     let mut rig = Rig::lambda();
     beat(&mut rig, 1, "a", 45_000);
