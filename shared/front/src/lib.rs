@@ -28,3 +28,8 @@ pub use repeating::LeaseFlags;
 pub use security::SecurityFlags;
 pub use tls::{Bundle, Tls};
 pub use transport::{Transport, TransportError};
+
+/// The state machine alone, for a driver other than [`serve`]: the simulator.
+pub mod sans_io {
+    pub use crate::machine::{CallId, ConnectionId, Frame, Input, Machine, Now, Output, Peer};
+}

@@ -9,6 +9,5 @@ mod logins;
 mod producing;
 mod quotas;
 mod rig;
-mod simulation;
 mod tenants;
 mod users;
