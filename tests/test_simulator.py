@@ -1,4 +1,4 @@
-"""The simulator's own tests are in tests/simulator. Removing its guards takes a build, so only the patches are tried."""
+"""The simulator has its own tests. Removing the guards takes a build, so here only their patches are tried."""
 
 import re
 import subprocess
