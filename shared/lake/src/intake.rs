@@ -66,7 +66,8 @@ pub async fn take_in(lake: &Lake, round: &mut Round, table: &mut Option<Table>) 
     }
     let resolver = Resolver::load(round).await?;
     // The table was dropped, or this is another lake. Quiet partitions have records for it too.
-    if table.is_none() && waiting.iter().any(LakeReader::was_taken_from) {
+    let follows_a_table = round.has_ever_committed() || waiting.iter().any(LakeReader::was_taken_from);
+    if table.is_none() && !waiting.is_empty() && follows_a_table {
         round.survey_again().await?;
     }
     let mut intake = Intake { lake, round, topic, resolver, offsets, pending: Pending::default() };
@@ -95,6 +96,12 @@ async fn read(topic: &LakeTopic, mut reader: LakeReader, partitioning: Partition
     };
     let records = reader.slice(topic, WAVE_BYTES_MAX / share, admits).await?;
     Ok(Slice { reader, records })
+}
+
+/// Of this topic, and not of earlier ones of its name.
+pub fn offsets_sum(topic: &LakeTopic, offsets: &BTreeMap<Source, i64>) -> i64 {
+    let own = offsets.iter().filter(|(source, _)| source.topic_id == topic.id().into_bytes());
+    own.fold(0, |sum: i64, (_, offset)| sum.saturating_add(*offset))
 }
 
 fn erased() -> Error {
@@ -193,9 +200,12 @@ impl Intake<'_> {
             Advance { source, from: self.offsets.get(&source).copied(), to: *to }
         };
         let advances: Vec<Advance> = reached.iter().map(advance).collect();
+        let mut offsets = self.offsets.clone();
+        offsets.extend(advances.iter().map(|advance| (advance.source, advance.to)));
+        self.round.offer(offsets_sum(&self.topic, &offsets)).await?;
         committed(table.append(&uploads, &advances).await?)?;
 
-        self.offsets.extend(advances.iter().map(|advance| (advance.source, advance.to)));
+        self.offsets = offsets;
         self.round.committed(dead_letters);
         reached.into_iter().for_each(|(index, (_, to))| self.round.took(index, to));
         crate::chores::note_commit(self.round, &uploads);

@@ -91,6 +91,11 @@ impl Lake {
         let topic = round.topic().clone();
         let mut table = self.table(&topic).await?;
         if let Some(table) = &mut table {
+            if let Err(refusal) = round.check_offered(intake::offsets_sum(&topic, &table.offsets())).await {
+                // An index from the past may name files that have since been merged and deleted.
+                Box::pin(single::follow(round, table)).await?;
+                return Err(refusal.into());
+            }
             repartition(round, table).await?;
         }
         Box::pin(intake::take_in(self, round, &mut table)).await?;

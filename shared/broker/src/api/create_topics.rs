@@ -33,6 +33,9 @@ pub async fn handle(cx: &Context<'_>, _: Caller<'_>, request: &Request) -> Resul
     let work = asked.into_iter().zip(plans).map(|((topic, repeated), plan)| async move {
         let outcome = async {
             admin::refuse_repeated(repeated)?;
+            if let Ok(plan) = &plan {
+                crate::lake::check_triggers(cx, &topic.name, None, &plan.config).await?;
+            }
             create(cx, &topic.name, plan, request.validate_only).await
         };
         result(&topic.name, outcome.await)

@@ -90,10 +90,7 @@ impl Round {
         self.state.overtaken = known.or(found);
         match self.state.overtaken {
             None => Ok(readers),
-            Some(index) => Err(Error::Unreadable(format!(
-                "the table had more of partition {index} than the log, so the storage has been put back in time: move \
-                 the table away, and a new one is made from the log"
-            ))),
+            Some(_) => Err(super::offers::table_is_ahead()),
         }
     }
 

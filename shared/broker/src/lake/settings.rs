@@ -6,6 +6,7 @@ use crate::error::Result;
 use crate::log::Head;
 use crate::topics::config::invalid;
 use crate::topics::{TopicConfig, names};
+use crate::triggers;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LakeMode {
@@ -89,4 +90,24 @@ pub fn check(cx: &Context<'_>, name: &str, before: Option<&TopicConfig>, after: 
         return refused("keeps no log, which wadi.sql.records needs: use wadi.lake=copy");
     }
     Ok(())
+}
+
+/// Also for a new topic, since a trigger outlasts its topic and follows the next of that name.
+pub async fn check_triggers(
+    cx: &Context<'_>,
+    name: &str,
+    before: Option<&TopicConfig>,
+    after: &TopicConfig,
+) -> Result<()> {
+    let is_sink = |config: &TopicConfig| config.lake.mode == LakeMode::Sink;
+    if !is_sink(after) || before.is_some_and(is_sink) {
+        return Ok(());
+    }
+    match triggers::all(cx).await?.iter().find(|trigger| trigger.topic == name) {
+        Some(trigger) => Err(invalid(format!(
+            "wadi.lake=sink keeps no log, which the trigger {} needs: use wadi.lake=copy.",
+            trigger.name
+        ))),
+        None => Ok(()),
+    }
 }

@@ -5,14 +5,11 @@ use std::collections::BTreeMap;
 
 use uuid::Uuid;
 
-use super::LakeMode;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::log::Partition;
 use crate::nudges::Watcher;
-use crate::topics::config::invalid;
 use crate::topics::{self, Topic, TopicRef};
-use crate::triggers;
 
 /// The [worker](crate::Nudge::worker) that writes tables.
 pub const LAKE_WORKER: &str = "lake";
@@ -58,14 +55,6 @@ fn concerns_table(before: &Topic, after: &Topic) -> bool {
 pub async fn before_change(cx: &Context<'_>, before: &Topic, after: &Topic) -> Result<()> {
     if !concerns_table(before, after) {
         return Ok(());
-    }
-    if after.config.lake.mode == LakeMode::Sink
-        && let Some(trigger) = triggers::all(cx).await?.iter().find(|trigger| trigger.topic == after.name)
-    {
-        let name = &trigger.name;
-        return Err(invalid(format!(
-            "wadi.lake=sink keeps no log, which the trigger {name} needs: use wadi.lake=copy."
-        )));
     }
     list_survey(cx, after.id, cx.now_ms() + RESCUE_DELAY_MS).await.map(drop)
 }

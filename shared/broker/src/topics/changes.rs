@@ -40,6 +40,7 @@ pub async fn change(
         edit(&mut after)?;
         super::sql::check(cx, Some(&before.config), &after.config)?;
         lake::check(cx, name, Some(&before.config), &after.config)?;
+        lake::check_triggers(cx, name, Some(&before.config), &after.config).await?;
         if after.partitions > before.partitions {
             quotas::reserve_partitions(cx, name, before.partitions, after.partitions, validate_only).await?;
         }

@@ -23,6 +23,7 @@ use wadi_tables::{DataFile, Files, FilesError, Listed, MemoryFiles, Table, read_
 use crate::{Lake, LakeProgress};
 
 pub const TOPIC: &str = "t";
+pub const NAMESPACE: &str = "wadi";
 pub const FORMATS: [LakeFormat; 3] = [LakeFormat::Iceberg, LakeFormat::Delta, LakeFormat::Parquet];
 pub const HOUR_MS: i64 = 3_600_000;
 pub const DAY_MS: i64 = 24 * HOUR_MS;
@@ -142,50 +143,58 @@ impl Files for SteppedFiles {
 
 pub struct Rig {
     pub world: Arc<World>,
-    store: Store,
+    pub store: Store,
     format: LakeFormat,
     pub files: Arc<MemoryFiles>,
     pub broker: Arc<Broker>,
     pub lake: Lake,
 }
 
-async fn open(world: &Arc<World>, store: Store, format: LakeFormat) -> Arc<Broker> {
+async fn open(world: &Arc<World>, store: Store, format: LakeFormat, namespace: &str) -> Arc<Broker> {
     let (mut settings, mut options) = (Settings::default(), LakeOptions::new("file://lake"));
-    options.format = format;
+    (options.format, options.namespace) = (format, namespace.to_owned());
     settings.lake = Some(options);
     let broker = Broker::open_with(store, settings, world.clone(), world.clone()).await.unwrap();
     broker.connect_nudger(world.clone());
     Arc::new(broker.with_schema_files(Some(Arc::new(Catalog::new(SchemaFolder(world.clone()))))))
 }
 
+/// Of two partitions.
+pub async fn create_topic(session: &Session, mode: &str) -> Response {
+    let configs = vec![create_topics::CreatableTopicConfig { name: "wadi.lake".into(), value: Some(mode.into()) }];
+    let topic = create_topics::CreatableTopic {
+        name: TOPIC.into(),
+        num_partitions: 2,
+        replication_factor: 1,
+        configs,
+        ..Default::default()
+    };
+    session.request(create_topics::Request { topics: vec![topic], ..Default::default() }, 7).await.unwrap()
+}
+
 impl Rig {
     /// With a topic of two partitions in `copy` mode.
     pub async fn new(format: LakeFormat) -> Self {
         let (world, store, files) = (Arc::<World>::default(), Store::in_memory(), Arc::<MemoryFiles>::default());
-        let broker = open(&world, store.clone(), format).await;
+        let broker = open(&world, store.clone(), format, NAMESPACE).await;
         let lake = Lake::with_files(broker.clone(), files.clone()).await.unwrap();
         let rig = Self { world, store, format, files, broker, lake };
-        let configs =
-            vec![create_topics::CreatableTopicConfig { name: "wadi.lake".into(), value: Some("copy".into()) }];
-        let topic = create_topics::CreatableTopic {
-            name: TOPIC.into(),
-            num_partitions: 2,
-            replication_factor: 1,
-            configs,
-            ..Default::default()
-        };
-        rig.session()
-            .await
-            .request(create_topics::Request { topics: vec![topic], ..Default::default() }, 7)
-            .await
-            .unwrap();
+        create_topic(&rig.session().await, "copy").await;
         rig
+    }
+
+    /// The same lake, with that engine and namespace.
+    pub async fn restarted(&self, store: Store, namespace: &str) -> Self {
+        let (world, format, files) = (self.world.clone(), self.format, self.files.clone());
+        let broker = open(&world, store.clone(), format, namespace).await;
+        let lake = Lake::with_files(broker.clone(), files.clone()).await.unwrap();
+        Self { world, store, format, files, broker, lake }
     }
 
     /// Another process. The tap is on its engine.
     pub async fn writer(&self, steps: Arc<Steps>) -> (Lake, Tap) {
         let tap = Tap::new(self.store.clone());
-        let broker = open(&self.world, tap.store(), self.format).await;
+        let broker = open(&self.world, tap.store(), self.format, NAMESPACE).await;
         (Lake::with_files(broker, Arc::new(SteppedFiles(self.files.clone(), steps))).await.unwrap(), tap)
     }
 

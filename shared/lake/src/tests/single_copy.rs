@@ -12,18 +12,18 @@ use wadi_tables::{Commit, History};
 
 use super::rig::{FORMATS, Rig, Steps, TOPIC};
 
-async fn single_copy(format: LakeFormat) -> Rig {
+pub async fn single_copy(format: LakeFormat) -> Rig {
     let rig = Rig::new(format).await;
     rig.configure(TOPIC, "wadi.lake", "single-copy").await;
     rig
 }
 
-fn value(offset: usize) -> Vec<u8> {
+pub fn value(offset: usize) -> Vec<u8> {
     format!("{{ \"n\": {offset} }}").into()
 }
 
 /// Partition 0, which must have `count` values and no other.
-async fn assert_served(rig: &Rig, count: usize, place: &str) {
+pub async fn assert_served(rig: &Rig, count: usize, place: &str) {
     let mut values = Vec::new();
     while values.len() < count {
         let asked =

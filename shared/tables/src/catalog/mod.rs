@@ -99,6 +99,20 @@ impl Catalog {
         }
     }
 
+    /// Bare pointers go back in time with the storage that holds them. A commit on top of such a one would fork the
+    /// table, and the collector would then delete the later commits' files.
+    pub(crate) async fn catch_up(&self, home: &Home, loaded: Loaded) -> Result<Loaded, Error> {
+        if !matches!(self.0, Kind::Pointers(_)) {
+            return Ok(loaded);
+        }
+        let Some(later) = metadata_files::hinted_after(home, &loaded).await? else { return Ok(loaded) };
+        match self.swap(home, Some(&loaded.location), &later).await? {
+            // A conflict means that the pointer has moved on by itself.
+            Commit::Committed | Commit::Conflict => Ok(later),
+            Commit::Unknown(cause) => Err(Error::Unavailable(cause)),
+        }
+    }
+
     async fn swap(&self, home: &Home, from: Option<&str>, to: &Loaded) -> Result<Commit, Error> {
         unknown_if_unavailable(match &self.0 {
             Kind::Pointers(pointers) => pointers.swap(&home.name, from, &to.location).await,

@@ -69,6 +69,14 @@ async fn hinted(home: &Home) -> Result<Option<String>, Error> {
     Ok(hint.map(|hint| home.path(&format!("metadata/{}{EXTENSION}", String::from_utf8_lossy(&hint).trim()))))
 }
 
+/// A later commit of the same table than `loaded`, if the hint names one. Only a commit that succeeded writes the hint.
+pub async fn hinted_after(home: &Home, loaded: &Loaded) -> Result<Option<Loaded>, Error> {
+    let Some(path) = hinted(home).await?.filter(|path| number(path) > number(&loaded.location)) else {
+        return Ok(None);
+    };
+    Ok(read(home, &home.url(&path)).await?.filter(|later| later.metadata.uuid() == loaded.metadata.uuid()))
+}
+
 pub async fn mend_hint(home: &Home, loaded: &Loaded) -> Result<(), Error> {
     let is_behind = hinted(home).await?.and_then(|path| number(&path)) < number(&loaded.location);
     if is_behind { write_hint(home, loaded).await } else { Ok(()) }

@@ -94,6 +94,7 @@ impl Iceberg {
             }
         }
         let Some(loaded) = loaded else { return Ok(None) };
+        let loaded = catalog.catch_up(home, loaded).await?;
         let state = state_of(home, &loaded.metadata)?;
         Ok(Some(Self { home: home.clone(), catalog: catalog.clone(), loaded, state, cache: Cache::default() }))
     }
