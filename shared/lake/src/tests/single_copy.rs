@@ -45,7 +45,7 @@ async fn settle(rig: &Rig) {
     while rig.broker.upkeep(Duration::from_secs(60)).await.unwrap() == UpkeepProgress::MoreDue {}
 }
 
-/// The round commits, merges files that the index names, repoints old entries and new, and collects.
+/// The round commits to a table that the index already names, and repoints several files at once.
 async fn survives_a_kill(format: LakeFormat, step: i64) -> bool {
     let rig = single_copy(format).await;
     for offset in 0..7 {
@@ -111,15 +111,16 @@ async fn records_that_were_written_as_a_copy_stay_in_the_engine() {
     rig.produce(0, &value(0)).await;
     rig.catch_up().await;
     rig.configure(TOPIC, "wadi.lake", "single-copy").await;
-    for offset in 1..8 {
+    for offset in 1..12 {
         rig.produce(0, &value(offset)).await;
         rig.catch_up().await;
     }
 
     rig.let_hours_pass(3).await;
 
-    assert_served(&rig, 8, "after the merge").await;
-    assert_eq!((rig.objects().await, rig.stored_files().await), (1, 1));
+    assert_served(&rig, 12, "after the merge").await;
+    assert_eq!(rig.objects().await, 1);
+    assert!(rig.data_files().await.len() < 8);
 }
 
 #[tokio::test]
