@@ -33,28 +33,22 @@ mod tests {
     use crate::sqlite::file::open_for_writing;
 
     #[test]
-    fn only_a_rebuild_is_rid_of_the_copies_that_moved_rows_leave() {
+    fn only_a_rebuild_is_rid_of_what_was_left_in_free_space() {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("wadi.db");
-        let (connection, mut seed) = (open_for_writing(&path, false).unwrap(), 1_u64);
-        let mut below = |bound: u64| {
-            seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-            (seed >> 33) % bound
-        };
+        let connection = open_for_writing(&path, false).unwrap();
         let has_traces = || {
             let files = directory.path().read_dir().unwrap().map(|file| file.unwrap().path());
             let mut files = files.filter(|file| !file.ends_with("wadi.db-shm"));
             files.any(|file| std::fs::read(file).unwrap().windows(6).any(|bytes| bytes == b"PERSON"))
         };
-        connection.execute_batch("BEGIN").unwrap();
-        for _ in 0..30_000 {
-            let key = below(4_000);
+        for key in 0..100 {
             let owner = if key % 2 == 0 { "PERSON" } else { "others" };
-            let put = "INSERT INTO items VALUES (?1, ?2, 0, ?3) ON CONFLICT DO UPDATE SET value = ?3";
-            let value = owner.repeat(below(120) as usize).into_bytes();
-            connection.prepare_cached(put).unwrap().execute(((key % 2).to_string(), key.to_string(), value)).unwrap();
+            let row = (key % 2, key, owner.repeat(20).into_bytes());
+            connection.execute("INSERT INTO items VALUES (CAST(?1 AS TEXT), CAST(?2 AS TEXT), 0, ?3)", row).unwrap();
         }
-        connection.execute_batch("DELETE FROM items WHERE pk = '0'; COMMIT").unwrap();
+        // A moved row leaves a copy only now and then. This always does.
+        connection.execute_batch("PRAGMA secure_delete = OFF; DELETE FROM items WHERE pk = '0'").unwrap();
 
         scrub(&connection, &path, false).unwrap();
         assert!(has_traces());
