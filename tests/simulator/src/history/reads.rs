@@ -56,7 +56,7 @@ impl History {
             };
             if batch.marker_commits() == Some(false) {
                 aborts.retain(|abort| !covers(abort));
-            } else if !batch.is_control() && !(batch.is_transactional() && aborts.iter().any(covers)) {
+            } else if !(batch.is_control() || (batch.is_transactional() && aborts.iter().any(covers))) {
                 let records = batch.records().flatten().filter(|record| record.offset >= next);
                 seen.extend(records.map(|record| (record.offset, self.recognise(&record))));
             }
