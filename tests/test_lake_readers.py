@@ -243,7 +243,8 @@ def test_topics_whose_names_differ_only_in_case_have_a_table_each(lake_of, kind)
 def test_a_reader_opens_only_the_period_that_it_asks_for(lake_of, kind, period, files):
     lake = lake_of(kind)
     topic = lake.create_topic(config={"wadi.lake.partitioning": period})
-    times = [NEW_YEAR_MS - 1, NEW_YEAR_MS, NEW_YEAR_MS + DAY_MS // 24, NEW_YEAR_MS + DAY_MS]
+    # Delta's readers allow for a file's latest time having been cut to milliseconds.
+    times = [NEW_YEAR_MS - 2, NEW_YEAR_MS, NEW_YEAR_MS + DAY_MS // 24, NEW_YEAR_MS + DAY_MS]
 
     produce(lake.broker.address, topic, [{"value": b"1", "timestamp": time} for time in times], linger_ms=1000)
 
