@@ -16,7 +16,8 @@ pytestmark = pytest.mark.shape("aws")
 EVENT_GAP_SECONDS = 730 * 3600 / 1e6
 EVENTS_PER_SWEEP = round(300 / EVENT_GAP_SECONDS)
 SWEEPS = 2
-SETTLE_MS = 200
+# A writer lists a sweep once in each period, so a sweep's events must span only a few, as they do at the real pace.
+SETTLE_MS = 2000
 # At that pace a process reads the ACLs and the roster for every second event, and the tenant and token for every
 # sixth. This test runs faster, so they are added; the long test below holds the figure.
 REFRESHES_PER_EVENT = 2 / 2 + 2 / 6
