@@ -98,24 +98,24 @@ def peak_mb(pid: int) -> float:
     return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
 
-@pytest.mark.shape("aws")
 @pytest.mark.parametrize("megabytes", [BACKLOG_MB, 10 * BACKLOG_MB])
-def test_peak_memory_of_the_lake_function(start_lake, megabytes):
+def test_peak_memory_of_the_lake_writer(shape, start_lake, megabytes):
     """Half of each value is random, so that files fill as they would."""
-    lake, chance, count = (
-        start_lake(lake_interval="60s", upkeep_interval_ms=3_600_000),
-        random.Random(1),
-        megabytes * 250,
-    )
-    topic = lake.create_topic("off")
+    lake = start_lake(lake_interval="60s", upkeep_interval_ms=3_600_000)
+    topic, chance, count = lake.create_topic("off"), random.Random(1), megabytes * 250
     for _ in range(0, count, 5000):
         batch = [b'{"payload": "%s"}' % chance.randbytes(1992).hex().encode() for _ in range(5000)]
         produce(lake.broker.address, topic, batch, linger_ms=100)
 
     started = time.monotonic()
     configure(lake.broker, topic, {"wadi.lake": "copy"})
-    lake.broker.deployment.upkeep_function.invoke(b"{}")
+    if shape == "aws":
+        lake.broker.deployment.upkeep_function.invoke(b"{}")
+    else:
+        # So that the peak is not the producer's.
+        lake.broker.restart(upkeep_interval_ms=1000, upkeep_settle_ms=3_600_000)
     eventually(lambda: rows_in_table(lake, topic) >= count, "the table", 900, pause=2)
 
-    peak = max(peak_mb(process.pid) for process in lake.broker.deployment.lake_function.processes)
-    print(f"\na backlog of {megabytes:,} MB: {peak:.0f} MB at the peak, in {time.monotonic() - started:.0f} s", end="")
+    writers = lake.broker.deployment.lake_function.processes if shape == "aws" else [lake.broker.process]
+    peak, seconds = max(peak_mb(process.pid) for process in writers), time.monotonic() - started
+    print(f"\n{shape}: a backlog of {megabytes:,} MB: {peak:.0f} MB at the peak, in {seconds:.0f} s", end="")
