@@ -3,7 +3,7 @@
 pub use crate::input::scaled;
 pub use crate::json::Json;
 pub use crate::json::documents::Node;
-pub use crate::protobuf::Protobuf;
+pub use crate::protobuf::{Protobuf, wire};
 pub use crate::schema::Parsed;
 pub use crate::varint::{Reader, utf8, write_signed};
 

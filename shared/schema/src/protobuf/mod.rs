@@ -7,6 +7,7 @@ mod convert;
 mod print;
 mod select;
 mod walk;
+pub mod wire;
 
 use std::collections::HashSet;
 use std::sync::Arc;

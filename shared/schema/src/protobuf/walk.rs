@@ -4,17 +4,12 @@ use std::collections::HashMap;
 
 use prost_reflect::{Cardinality, FieldDescriptor, FileDescriptor, Kind, MessageDescriptor};
 
+use super::wire::{DELIMITED, FIXED_32, FIXED_64, GROUP_END, GROUP_START, VARINT, wire_type_of};
 use crate::varint::{Reader, check_utf8};
 use crate::{DEPTH_MAX, Invalid};
 
 pub type MessageId = usize;
 
-const VARINT: u64 = 0;
-const FIXED_64: u64 = 1;
-const DELIMITED: u64 = 2;
-const GROUP_START: u64 = 3;
-const GROUP_END: u64 = 4;
-const FIXED_32: u64 = 5;
 const FIELD_NUMBER_MAX: u64 = (1 << 29) - 1;
 
 /// The messages of a file and of its imports.
@@ -49,17 +44,12 @@ enum Content {
 
 impl Field {
     fn of(descriptor: FieldDescriptor, ids: &HashMap<String, MessageId>) -> Self {
-        let (wire_type, content) = match descriptor.kind() {
-            Kind::Double | Kind::Fixed64 | Kind::Sfixed64 => (FIXED_64, Content::Opaque),
-            Kind::Float | Kind::Fixed32 | Kind::Sfixed32 => (FIXED_32, Content::Opaque),
-            Kind::String => (DELIMITED, Content::Text),
-            Kind::Bytes => (DELIMITED, Content::Opaque),
-            Kind::Message(message) => (
-                if descriptor.is_group() { GROUP_START } else { DELIMITED },
-                Content::Message(ids[message.full_name()]),
-            ),
-            _ => (VARINT, Content::Opaque),
+        let content = match descriptor.kind() {
+            Kind::String => Content::Text,
+            Kind::Message(message) => Content::Message(ids[message.full_name()]),
+            _ => Content::Opaque,
         };
+        let wire_type = wire_type_of(&descriptor);
         let is_repeated = descriptor.cardinality() == Cardinality::Repeated;
         Self { number: descriptor.number().into(), wire_type, content, is_repeated, descriptor }
     }

@@ -2,11 +2,10 @@
 
 use prost_reflect::{DynamicMessage, Kind, MessageDescriptor, ReflectMessage, SerializeOptions, Value};
 use wadi_schema::Invalid;
+use wadi_schema::inside::wire::{DELIMITED, FIXED_32, FIXED_64, GROUP_END, GROUP_START, VARINT};
 use wadi_schema::inside::{Reader, utf8};
 
-use super::{
-    BY_NUMBER, Count, DELIMITED, FIXED_32, FIXED_64, Field, GROUP_END, GROUP_START, ONEOFS_LAST, Plan, VARINT,
-};
+use super::{BY_NUMBER, Count, Field, ONEOFS_LAST, Plan};
 use crate::cell::Cell;
 use crate::codec::Decoding;
 

@@ -4,8 +4,9 @@ use prost::encoding::encode_varint;
 use prost_reflect::Kind;
 use wadi_schema::inside::Reader;
 use wadi_schema::inside::avro::bytes;
+use wadi_schema::inside::wire::{DELIMITED, FIXED_32, FIXED_64, GROUP_END, GROUP_START};
 
-use super::{Count, DELIMITED, FIXED_32, FIXED_64, Field, GROUP_END, GROUP_START, ONEOFS_LAST, Plan};
+use super::{Count, Field, ONEOFS_LAST, Plan};
 use crate::cell::{Cell, double_bits, float_bits};
 
 pub fn encode(plan: &Plan, cell: &Cell<'_>, hints: &mut Reader<'_>, out: &mut Vec<u8>) -> Option<()> {

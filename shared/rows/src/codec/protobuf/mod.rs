@@ -6,19 +6,13 @@ mod known;
 
 use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
 use wadi_schema::Invalid;
+use wadi_schema::inside::wire::wire_type_of;
 
 pub use self::decode::decode;
 pub use self::encode::encode;
 use self::known::Known;
 use crate::limits::Room;
 use crate::shape::{Member, Shape};
-
-const VARINT: u64 = 0;
-const FIXED_64: u64 = 1;
-const DELIMITED: u64 = 2;
-const GROUP_START: u64 = 3;
-const GROUP_END: u64 = 4;
-const FIXED_32: u64 = 5;
 
 /// The first hint. Most libraries write fields by number, but Go writes the members of a `oneof` after the others.
 const BY_NUMBER: u8 = 0;
@@ -69,22 +63,16 @@ struct Planner<'a> {
     holders: Vec<MessageDescriptor>,
 }
 
-fn scalar(kind: &Kind) -> (u64, Shape) {
-    let unsigned = Shape::Decimal { precision: 20, scale: 0 };
+fn scalar(kind: &Kind) -> Shape {
     match kind {
-        Kind::Double => (FIXED_64, Shape::Double),
-        Kind::Float => (FIXED_32, Shape::Float),
-        Kind::Int32 | Kind::Sint32 => (VARINT, Shape::Int),
-        Kind::Int64 | Kind::Sint64 | Kind::Uint32 => (VARINT, Shape::Long),
-        Kind::Uint64 => (VARINT, unsigned),
-        Kind::Fixed32 => (FIXED_32, Shape::Long),
-        Kind::Fixed64 => (FIXED_64, unsigned),
-        Kind::Sfixed32 => (FIXED_32, Shape::Int),
-        Kind::Sfixed64 => (FIXED_64, Shape::Long),
-        Kind::Bool => (VARINT, Shape::Bool),
-        Kind::Enum(_) => (VARINT, Shape::Text),
-        Kind::String => (DELIMITED, Shape::Text),
-        Kind::Bytes | Kind::Message(_) => (DELIMITED, Shape::Bytes),
+        Kind::Double => Shape::Double,
+        Kind::Float => Shape::Float,
+        Kind::Int32 | Kind::Sint32 | Kind::Sfixed32 => Shape::Int,
+        Kind::Int64 | Kind::Sint64 | Kind::Sfixed64 | Kind::Uint32 | Kind::Fixed32 => Shape::Long,
+        Kind::Uint64 | Kind::Fixed64 => Shape::Decimal { precision: 20, scale: 0 },
+        Kind::Bool => Shape::Bool,
+        Kind::String | Kind::Enum(_) => Shape::Text,
+        Kind::Bytes | Kind::Message(_) => Shape::Bytes,
     }
 }
 
@@ -115,7 +103,7 @@ impl Planner<'_> {
     fn field(&mut self, descriptor: FieldDescriptor, levels: usize) -> Option<(Field, Member)> {
         self.room.take_column()?;
         let kind = descriptor.kind();
-        let (wire_type, shape) = scalar(&kind);
+        let shape = scalar(&kind);
         let (plan, shape) = match kind {
             Kind::Message(message) => self.message(&message, Some(&descriptor), levels)?,
             kind => (Plan::Scalar(kind), shape),
@@ -134,7 +122,7 @@ impl Planner<'_> {
         };
         let declared = descriptor.field_descriptor_proto();
         let oneof = declared.oneof_index.filter(|_| !declared.proto3_optional());
-        let wire_type = if descriptor.is_group() { GROUP_START } else { wire_type };
+        let wire_type = wire_type_of(&descriptor);
         let member = Member::new(descriptor.name(), shape);
         let names_a_type = descriptor.full_name() == "google.protobuf.Any.type_url";
         let number = descriptor.number().into();
