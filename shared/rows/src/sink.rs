@@ -71,18 +71,10 @@ impl Sink {
         Ok(self.writer.write(&batch)?)
     }
 
-    pub fn size(&self) -> usize {
-        self.writer.bytes_written() + self.writer.in_progress_size()
-    }
-
-    pub fn take_bytes(&mut self) -> Bytes {
-        std::mem::take(self.writer.inner_mut()).into()
-    }
-
-    /// The file's last bytes are then there to take.
-    pub fn finish(&mut self, description: &Description) -> Result<ParquetMetaData, Error> {
+    pub fn finish(&mut self, description: &Description) -> Result<(Bytes, ParquetMetaData), Error> {
         let json = serde_json::to_string(description).map_err(Error::damaged)?;
         self.writer.append_key_value_metadata(KeyValue::new(FOOTER_KEY.to_owned(), json));
-        Ok(self.writer.finish()?)
+        let metadata = self.writer.finish()?;
+        Ok((std::mem::take(self.writer.inner_mut()).into(), metadata))
     }
 }

@@ -50,10 +50,7 @@ pub enum Outcome {
 
 #[derive(Clone, Debug)]
 pub struct Finished {
-    /// Those that were not taken before.
     pub bytes: Bytes,
-    /// Of the whole file.
-    pub size: u64,
     pub rows: u64,
     /// `None` without rows.
     pub bounds: Option<Bounds>,
@@ -111,20 +108,6 @@ impl FileWriter {
         Ok(outcome)
     }
 
-    pub fn rows(&self) -> u64 {
-        self.rows
-    }
-
-    /// About what the file would have if it ended now, and rather too much than too little.
-    pub fn size(&self) -> u64 {
-        (self.sink.size() + self.pending_bytes) as u64
-    }
-
-    /// The next of the file's bytes, for a caller that uploads as it goes. They come when a row group ends.
-    pub fn take_bytes(&mut self) -> Bytes {
-        self.sink.take_bytes()
-    }
-
     pub fn finish(mut self) -> Result<Finished, Error> {
         self.flush()?;
         let stored = |Form { codec, .. }: &Form| StoredForm {
@@ -132,10 +115,9 @@ impl FileWriter {
             variant: codec.variant.clone(),
         };
         let description = Description { version: FORMAT_VERSION, forms: self.forms.iter().map(stored).collect() };
-        let metadata = self.sink.finish(&description)?;
+        let (bytes, metadata) = self.sink.finish(&description)?;
         let bounds = metadata.row_groups().iter().filter_map(bounds_of).reduce(Bounds::join);
-        let size = self.sink.size() as u64;
-        Ok(Finished { bytes: self.sink.take_bytes(), size, rows: self.rows, bounds, raw_rows: self.raw_rows })
+        Ok(Finished { bytes, rows: self.rows, bounds, raw_rows: self.raw_rows })
     }
 
     fn append(&mut self, partition: i32, record: &Record, schemas: &Schemas) -> Result<Outcome, Unconvertible> {

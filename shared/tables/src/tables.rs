@@ -25,10 +25,6 @@ impl Tables {
         Self { files, format, catalog, sources }
     }
 
-    pub fn files(&self) -> &Arc<dyn Files> {
-        &self.files
-    }
-
     fn home(&self, name: &TableName) -> Result<Home, Error> {
         let (files, sources) = (self.files.clone(), self.sources.clone());
         Ok(Home { files, sources, format: self.format, name: name.clone(), folder: names::folder(name)? })

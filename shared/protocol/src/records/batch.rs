@@ -57,11 +57,6 @@ impl Batch {
         Ok(batch)
     }
 
-    /// The same as the function [`split`].
-    pub fn split(bytes: Bytes) -> impl Iterator<Item = Result<Self, BatchError>> {
-        split(bytes)
-    }
-
     pub(super) fn assemble(header: Header, payload: &[u8]) -> Self {
         Self { bytes: header.write(payload).into(), header }
     }
@@ -97,11 +92,6 @@ impl Batch {
 
     pub fn record_count(&self) -> i32 {
         self.header.record_count
-    }
-
-    /// What the records count their timestamps from: usually the first one's, or else the delete horizon.
-    pub fn first_timestamp(&self) -> i64 {
-        self.header.first_timestamp
     }
 
     pub fn max_timestamp(&self) -> i64 {

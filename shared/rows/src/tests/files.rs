@@ -17,14 +17,12 @@ fn one_row_group_is_read_from_the_footer_and_its_own_bytes() {
     let inputs = people(2000);
     let options = Options { exact: true, row_group_bytes: 16 * 1024 };
     let mut writer = FileWriter::new(evolved(None, Widening::InPlace, &inputs), options).unwrap();
-    let mut file = Vec::new();
     for (record, schemas) in &inputs {
         writer.write(0, record, schemas).unwrap();
-        file.extend(writer.take_bytes());
     }
     let finished = writer.finish().unwrap();
-    file.extend(&finished.bytes);
-    assert_eq!((finished.size, finished.rows), (file.len() as u64, 2000));
+    let file = finished.bytes.clone();
+    assert_eq!(finished.rows, 2000);
     assert_eq!(finished.bounds, Some(Bounds { offsets: 0..=3998, timestamps: -999..=1000 }));
 
     let length = Footer::length(&file[file.len() - 8..]).unwrap() as usize;
@@ -34,7 +32,7 @@ fn one_row_group_is_read_from_the_footer_and_its_own_bytes() {
     let footer = Footer::parse(tail).unwrap();
     assert!(footer.groups().len() > 3 && footer.groups().iter().all(|group| group.rows < 1000));
     let at = footer.groups().iter().position(|group| group.bounds.as_ref().unwrap().offsets.contains(&3000)).unwrap();
-    let bytes = groups(&file.into(), &footer).remove(at).1;
+    let bytes = groups(&file, &footer).remove(at).1;
     let last = *footer.groups()[at].bounds.as_ref().unwrap().offsets.end() as usize / 2;
     let records: Vec<_> = footer.records(at, bytes.clone(), 2999).unwrap().map(Result::unwrap).collect();
     assert_eq!(records, records_of(&inputs[1500..=last]));
