@@ -6,7 +6,8 @@ use super::scan::Scan;
 use super::{BatchError, Compression};
 
 pub(super) const MAGIC: u8 = 2;
-pub(super) const HEADER_BYTES: usize = 61;
+/// What a batch takes before its first record.
+pub const HEADER_BYTES: usize = 61;
 /// The offset and the length, with which an entry of any magic starts.
 pub(super) const FRAMING_BYTES: usize = 12;
 pub(super) const NO_TIMESTAMP: i64 = -1;

@@ -23,6 +23,7 @@ pub use batch::{Batch, split};
 pub use build::BatchOptions;
 pub use compression::Compression;
 pub use error::{BatchError, Rejection};
+pub use header::HEADER_BYTES as BATCH_HEADER_BYTES;
 pub use legacy::convert_down;
 pub use limits::{
     BATCH_DECOMPRESSED_BYTES_MAX, Budget, RECORD_ERRORS_MAX, RECORD_HEADERS_MAX, REQUEST_DECOMPRESSED_BYTES_MAX,

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use wadi_protocol::records::partition_of_key;
+use wadi_protocol::records::{BATCH_HEADER_BYTES, partition_of_key};
 
 use super::rows::Row;
 
-const BATCH_HEADER_BYTES: usize = 61;
 /// The most that a record's lengths, time and offset take.
 const RECORD_OVERHEAD_BYTES: usize = 36;
 
