@@ -39,7 +39,7 @@ impl Lake {
         };
         let catalog = match &options.catalog {
             LakeCatalog::Engine => None,
-            LakeCatalog::Rest(url) => Some(Catalog::rest(url).await?),
+            LakeCatalog::Rest(url) => Some(Catalog::rest(url)?),
             LakeCatalog::Glue(id) => Some(Catalog::glue(id.as_deref()).await?),
         };
         broker.read_lake_with(Arc::new(single::Reader::new(files.clone())));

@@ -86,6 +86,10 @@ impl Home {
         Error::Unavailable(format!("the table {} {cause}", self.name))
     }
 
+    pub fn incompatible(&self, cause: impl Display) -> Error {
+        Error::Incompatible(format!("the table {} {cause}", self.name))
+    }
+
     pub fn damaged(&self, path: &str, cause: impl Display) -> Error {
         self.refused(format!("has a file that can't be read, {path:?} ({cause})"))
     }

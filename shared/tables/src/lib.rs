@@ -25,7 +25,7 @@ mod types;
 
 pub use wadi_files::{Files, FilesError, Listed, Location, MemoryFiles};
 
-pub use crate::catalog::{Catalog, MemoryPointers, Pointers};
+pub use crate::catalog::{Catalog, Pointers};
 pub use crate::garbage::{Collected, Index, NoIndex};
 pub use crate::period::Partitioning;
 pub use crate::plain::read_data;

@@ -68,8 +68,7 @@ impl Table {
         for _ in 0..ATTEMPTS_MAX {
             let schema = self.schema();
             let columns = columns::evolved(self.home.format, schema.fields(), wanted.fields());
-            let columns =
-                columns.map_err(|cause| Error::Incompatible(format!("the table {} {cause}", self.home.name)))?;
+            let columns = columns.map_err(|cause| self.home.incompatible(cause))?;
             if columns == *schema.fields() {
                 return Ok(schema);
             }

@@ -48,7 +48,7 @@ impl Tables {
                 return Ok(table);
             }
             let columns = columns::evolved(self.format, &Fields::empty(), schema.fields());
-            let columns = columns.map_err(|cause| Error::Incompatible(format!("the table {name} {cause}")))?;
+            let columns = columns.map_err(|cause| home.incompatible(cause))?;
             if let Err(error) = home.claim().await {
                 // The files may be those of a writer that has just created it.
                 return self.open(name).await?.ok_or(error);

@@ -8,8 +8,7 @@ mod rest_session;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
@@ -30,25 +29,6 @@ pub trait Pointers: Send + Sync {
     async fn swap(&self, table: &TableName, from: Option<&str>, to: &str) -> Result<Commit, Error>;
 }
 
-#[derive(Default)]
-pub struct MemoryPointers(Mutex<BTreeMap<TableName, String>>);
-
-#[async_trait]
-impl Pointers for MemoryPointers {
-    async fn get(&self, table: &TableName) -> Result<Option<String>, Error> {
-        Ok(self.0.lock().unwrap_or_else(PoisonError::into_inner).get(table).cloned())
-    }
-
-    async fn swap(&self, table: &TableName, from: Option<&str>, to: &str) -> Result<Commit, Error> {
-        let mut pointers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if pointers.get(table).map(String::as_str) != from {
-            return Ok(Commit::Conflict);
-        }
-        pointers.insert(table.clone(), to.to_owned());
-        Ok(Commit::Committed)
-    }
-}
-
 #[derive(Clone)]
 pub struct Catalog(Kind);
 
@@ -65,7 +45,7 @@ impl Catalog {
     }
 
     /// Makes no request. The URL's query holds the options, secrets among them.
-    pub async fn rest(url: &str) -> Result<Self, Error> {
+    pub fn rest(url: &str) -> Result<Self, Error> {
         Ok(Self(Kind::Rest(Arc::new(Rest::new(url)?))))
     }
 

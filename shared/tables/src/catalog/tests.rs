@@ -37,7 +37,7 @@ async fn a_rest_catalog_is_configured_signed_in_to_and_committed_to() {
     let created = [status(404), status(404), ok(json!({})), table.clone(), table];
     let commits = [status(401), token("second"), status(409), status(503), Answer::hang_up(), status(403)];
     let server = Server::start(configured.into_iter().chain(created).chain(commits)).await.unwrap();
-    let catalog = Catalog::rest(&format!("{}/api/?warehouse=a%20b&credential=id:s+t", server.url())).await.unwrap();
+    let catalog = Catalog::rest(&format!("{}/api/?warehouse=a%20b&credential=id:s+t", server.url())).unwrap();
     let tables = Tables::new(world.process(), Format::Iceberg, catalog, world.clone());
 
     let mut table = tables.open_or_create(&orders(), &schema([]), Partitioning::Day).await.unwrap();
@@ -58,12 +58,12 @@ async fn a_rest_catalog_is_configured_signed_in_to_and_committed_to() {
     assert_eq!(body(&server, 9)["requirements"][1], no_snapshot);
 }
 
-#[tokio::test]
-async fn a_wrong_url_is_refused_without_its_secret() {
+#[test]
+fn a_wrong_url_is_refused_without_its_secret() {
     for url in
         ["catalog", "http://me:secret@localhost", "http://localhost?tokn=secret", "http://localhost?token=a&secret=b"]
     {
-        let error = Catalog::rest(url).await.err().unwrap().to_string();
+        let error = Catalog::rest(url).err().unwrap().to_string();
         assert!(error.contains("the URL of the Iceberg catalog") && !error.contains("secret"), "{error}");
     }
 }
@@ -110,7 +110,7 @@ async fn a_read_is_tried_again_and_a_token_that_is_forbidden_is_replaced() {
     let answers =
         [token("first"), status(503), ok(json!({})), status(403), denied, token("second"), status(502), table];
     let server = Server::start(answers).await.unwrap();
-    let catalog = Catalog::rest(&format!("{}?credential=id:secret", server.url())).await.unwrap();
+    let catalog = Catalog::rest(&format!("{}?credential=id:secret", server.url())).unwrap();
     let tables = Tables::new(world.process(), Format::Iceberg, catalog, world.clone());
 
     fails_with(tables.open(&orders()).await, "HTTP 403");

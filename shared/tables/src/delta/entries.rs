@@ -37,9 +37,7 @@ pub fn commit_info(home: &Home, operation: &str, is_blind_append: bool) -> Actio
 }
 
 pub fn with_columns(home: &Home, metadata: &Metadata, columns: &Fields, by: Partitioning) -> Result<Action, Error> {
-    let schema_string = schema::write(columns, by);
-    let schema_string =
-        schema_string.map_err(|cause| Error::Incompatible(format!("the table {} {cause}", home.name)))?;
+    let schema_string = schema::write(columns, by).map_err(|cause| home.incompatible(cause))?;
     Ok(Action { meta_data: Some(Metadata { schema_string, ..metadata.clone() }), ..Action::default() })
 }
 

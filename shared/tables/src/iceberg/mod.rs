@@ -44,7 +44,7 @@ fn invalid(home: &Home) -> impl Fn(iceberg::Error) -> Error {
 }
 
 fn incompatible(home: &Home) -> impl Fn(iceberg::Error) -> Error {
-    move |error| Error::Incompatible(format!("the table {} can't hold these columns ({error})", home.name))
+    move |error| home.incompatible(format!("can't hold these columns ({error})"))
 }
 
 fn state_of(home: &Home, metadata: &TableMetadata) -> Result<State, Error> {

@@ -1,9 +1,10 @@
 //! A lake in memory, and processes that can be counted, paused between requests, and killed.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU64};
+use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
 use arrow_array::cast::AsArray;
@@ -22,6 +23,25 @@ pub const SOURCE: Source = Source { topic_id: [7; 16], partition: 0 };
 /// 2024-02-29 at 10:00.
 pub const TIME_MS: i64 = 1_709_200_800_000;
 pub const HOUR_MS: i64 = 3_600_000;
+
+#[derive(Default)]
+pub struct MemoryPointers(Mutex<BTreeMap<TableName, String>>);
+
+#[async_trait]
+impl Pointers for MemoryPointers {
+    async fn get(&self, table: &TableName) -> Result<Option<String>, Error> {
+        Ok(self.0.lock().unwrap().get(table).cloned())
+    }
+
+    async fn swap(&self, table: &TableName, from: Option<&str>, to: &str) -> Result<Commit, Error> {
+        let mut pointers = self.0.lock().unwrap();
+        if pointers.get(table).map(String::as_str) != from {
+            return Ok(Commit::Conflict);
+        }
+        pointers.insert(table.clone(), to.to_owned());
+        Ok(Commit::Committed)
+    }
+}
 
 pub struct World {
     pub format: Format,
