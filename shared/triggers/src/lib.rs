@@ -2,15 +2,17 @@
 //! The same Invoke reaches the lake function. The rules of delivery are in `wadi-broker`.
 
 mod allowed;
+mod courier;
 mod flags;
 mod lake;
 mod lambda;
 mod nudges;
-mod targets;
+mod target;
 mod webhook;
 
-pub use allowed::{Allowed, Target};
+pub use allowed::Allowed;
+pub use courier::courier;
 pub use flags::{AllowedFlag, NudgeFlag};
 pub use lake::{LakeEvent, LakeRead};
 pub use nudges::{NudgeEvent, Nudges};
-pub use targets::courier;
+pub use target::Target;

@@ -1,3 +1,5 @@
+//! Sends each delivery to its function or URL, if that is allowed.
+
 use std::sync::Arc;
 
 use async_trait::async_trait;
