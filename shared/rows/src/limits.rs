@@ -5,7 +5,7 @@ use wadi_schema::Invalid;
 /// Deeper parts of a schema become JSON text. A repeated message is two of the 32 levels that a table may have.
 /// Files are read by this rule, so a change needs a new format version.
 pub const LEVELS_MAX: usize = 15;
-/// One schema's columns, nested ones included. The same holds for a change.
+/// One schema's columns, nested ones included. Files are read by this rule too.
 pub const SCHEMA_COLUMNS_MAX: usize = 2_000;
 /// Parquet's writer holds buffers for each column.
 pub const TABLE_COLUMNS_MAX: usize = 4_000;

@@ -22,7 +22,7 @@ pub fn header(id: u32) -> Vec<u8> {
     [0].into_iter().chain(id.to_be_bytes()).collect()
 }
 
-/// How many indexes follow. None stands for the file's first message.
+/// How many indexes follow. A count of 0 stands for the file's first message.
 pub fn index_count(reader: &mut Reader<'_>) -> Result<usize, Invalid> {
     let count = usize::try_from(reader.signed()?).ok().filter(|count| *count <= DEPTH_MAX);
     count.ok_or_else(|| Invalid::new("the frame's message indexes are malformed"))

@@ -17,7 +17,7 @@ const PAGE_ROWS_MAX: i64 = 2000;
 const PAGE_BYTES: i64 = 8 * 1024 * 1024;
 /// For the time-outs of statements that handle a page.
 const STEP_BYTES: usize = 64 * 1024 * 1024;
-/// Stands for the server's ten minutes.
+/// A time-out allows a second for each MiB, so this waits as long as the server's `statement_timeout` of ten minutes.
 const VACUUM_BYTES: usize = 600 * 1024 * 1024;
 const OUTBOXES: [&str; 2] = ["wadi_outbox", "wadi_outbox_failed"];
 

@@ -1,7 +1,7 @@
 //! Commits Parquet files to Iceberg, Delta and plain tables. `docs/table-formats.md` says why each step is safe.
 //!
 //! A run: [`Tables::open`] or [`Tables::open_or_create`], [`Table::offset`], [`Table::evolve`], [`Table::upload`] for
-//! each file, and [`Table::append`]. Nothing here spawns, sleeps or reads the clock.
+//! each file, and [`Table::append`]. Nothing here spawns or sleeps, and only Glue's signing reads the system's clock.
 
 // The SDK's futures nest deeper than the default allows.
 #![recursion_limit = "256"]

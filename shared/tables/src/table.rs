@@ -62,6 +62,7 @@ impl Table {
 
     /// Adds and widens columns, and makes nullable those that `wanted` lacks. Files must have the returned types.
     ///
+    /// It widens in any format, but Delta's readers may not follow: ask that only of Iceberg.
     /// It may read the table again, and so change the offsets.
     pub async fn evolve(&mut self, wanted: &Schema) -> Result<SchemaRef, Error> {
         let mut outcome = Commit::Conflict;
