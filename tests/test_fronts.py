@@ -7,11 +7,12 @@ from contextlib import ExitStack
 
 import pytest
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
-from kafka.protocol.admin import DescribeClusterRequest
+from kafka.protocol.admin import DescribeClusterRequest, ListGroupsRequest
 from kafka.protocol.metadata import FindCoordinatorRequest
 
 from support.admin import answer
 from support.brokers import LocalUp
+from support.cli import Cli
 from support.fleet import Fleet, Named, Relay, brokers
 from support.librdkafka import configuration, consumer, produce, take
 from support.proxy import invocation_kind
@@ -93,6 +94,20 @@ def test_an_admin_client_sees_one_cluster(start_fleet):
     assert sorted(each.group_id for each in admin.list_consumer_groups().result(PATIENCE_SECONDS).valid) == groups
     for broker_id in ("1", "2"):
         assert answer(admin.describe_configs([ConfigResource("broker", broker_id)]))["broker.id"].value == broker_id
+
+
+def test_wadi_lists_every_group_although_its_list_of_brokers_lacks_a_front(start_fleet):
+    fleet, groups = start_fleet(), sorted(f"group-{n}" for n in range(16))
+    one, two = fleet.add(), fleet.add()
+    fleet.wait_for(one, two)
+    naming_only_one = fleet.add(f"--advertised-listener-url=tcp://{one.address}", sidecar=True)
+    with Connection(one.address) as wire:
+        topic = wire.create_topic()
+        assert [wire.commit(group, topic, 0) for group in groups] == [0] * 16
+        assert len(wire.call(ListGroupsRequest(version=4)).groups) < 16
+
+    assert list(brokers(naming_only_one.address).values()) == [(one.address, None)]
+    assert [each["name"] for each in Cli(naming_only_one.address).json("group", "list")] == groups
 
 
 def test_a_front_that_starts_after_a_crash_elsewhere_is_broker_1(start_fleet):

@@ -276,9 +276,6 @@ def test_the_commands_work_through_a_proxy_of_several_fronts(start_broker, sourc
         producer.close()
         fronts[0].process.kill()
         wadi(*mirror(proxy, back))
-        # Until the others agree on who has its groups, a listing may lack some.
-        fleet.wait_for(*fronts[1:])
-        wadi(*mirror(proxy, back))
     assert Cli(back).json("group", "list") == listed and len(listed) == 8
     assert contents(read(back, "t", 30)) == contents(read(source, "t", 30))
 

@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout};
 use wadi_protocol::messages::api_versions;
-use wadi_protocol::{ApiKey, Request, RequestHeader, Response};
+use wadi_protocol::{ApiKey, Request, RequestHeader, Response, UNSHARED_MARK};
 
 use crate::apis::Ask;
 use crate::{Address, Error, Result, Settings, read_frame};
@@ -87,7 +87,9 @@ impl Connection {
             return Err(Error::Refused { code: wadi_protocol::ErrorCode::UNSUPPORTED_VERSION, text });
         };
         self.requests_sent = self.requests_sent.wrapping_add(1);
-        let client_id = Some(self.client_id.clone());
+        // Fronts that disagree on which of them are alive could leave a group in nobody's share.
+        let mark = if api_key == ApiKey::ListGroups { UNSHARED_MARK } else { "" };
+        let client_id = Some(format!("{}{mark}", self.client_id));
         let header = RequestHeader { api_key, version, correlation_id: self.requests_sent, client_id };
         let exchange = async {
             self.stream.write_all(&header.frame(&request.encode(version))).await?;

@@ -20,3 +20,6 @@ pub use header::RequestHeader;
 pub use throttle::with_throttle_time;
 pub use uuid::Uuid;
 pub use wire::{REQUEST_ELEMENTS_MAX, RESPONSE_ELEMENTS_MAX, STRING_BYTES_MAX};
+
+/// Wadi's own: a client id that ends so gets all of a listing from each front, rather than that front's share.
+pub const UNSHARED_MARK: &str = ",share=all";

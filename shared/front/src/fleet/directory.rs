@@ -8,17 +8,22 @@ use twox_hash::XxHash32;
 use wadi_envelope::Front;
 use wadi_protocol::messages::describe_cluster::DescribeClusterBroker;
 use wadi_protocol::messages::metadata::MetadataResponseBroker;
-use wadi_protocol::{ApiKey, ErrorCode, Request, RequestHeader, Response};
+use wadi_protocol::{ApiKey, ErrorCode, Request, RequestHeader, Response, UNSHARED_MARK};
 
 const ZONE_MARK: &str = "az=";
 
-/// The live fronts, one for each broker id, starting with this one. An empty one changes no response.
+/// An empty one changes no response.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Directory(pub(super) Vec<Front>);
+pub struct Directory {
+    /// The live fronts, one for each broker id, starting with this one.
+    pub(super) fronts: Vec<Front>,
+    /// The broker ids of those that another front may have given up on already.
+    pub(super) fading: Vec<i32>,
+}
 
 impl Directory {
     pub fn broker_ids(&self) -> Vec<i32> {
-        self.0.iter().map(|front| front.broker_id).collect()
+        self.fronts.iter().map(|front| front.broker_id).collect()
     }
 
     /// `request` is needed only for FindCoordinator, whose older responses do not repeat the key.
@@ -27,7 +32,7 @@ impl Directory {
     }
 
     pub fn concerns(&self, api: ApiKey) -> bool {
-        !self.0.is_empty()
+        !self.fronts.is_empty()
             && matches!(
                 api,
                 ApiKey::Metadata
@@ -47,14 +52,19 @@ impl Directory {
         client_host: &str,
         body: &Bytes,
     ) -> Option<Response> {
-        let own_id = self.0.first()?.broker_id;
+        let own_id = self.fronts.first()?.broker_id;
         let client_id = header.client_id.as_deref().unwrap_or_default();
-        let near = self.near(client_id);
-        let leader = choose(&near, &format!("{client_host} {client_id}"))?.broker_id;
-        let is_own = |key: &str| choose(&near, key).is_some_and(|front| front.broker_id == own_id);
+        let client = format!("{client_host} {client_id}");
+        let near = near_to(client_id, self.fronts.iter().collect());
+        let leader = choose(&near, &client)?.broker_id;
+        // A client whose list of brokers is from another front may ask nobody for a fading one's share.
+        let sharing =
+            near_to(client_id, self.fronts.iter().filter(|it| !self.fading.contains(&it.broker_id)).collect());
+        let wants_all = client_id.ends_with(UNSHARED_MARK);
+        let is_own = |key: &str| wants_all || choose(&sharing, key).is_some_and(|front| front.broker_id == own_id);
         let rack = |front: &Front| Some(front.zone.clone()).filter(|zone| !zone.is_empty());
         // Those of other zones are listed too, so that a client has somewhere to ask when its own zone goes.
-        let mut all: Vec<&Front> = self.0.iter().collect();
+        let mut all: Vec<&Front> = self.fronts.iter().collect();
         all.sort_by_key(|front| front.broker_id);
 
         let mut response = Response::decode(header.api_key, header.version, body.clone()).ok()?;
@@ -104,26 +114,26 @@ impl Directory {
             // Clients ask every broker for these, and add the answers up.
             Response::ListGroups(listed) => listed.groups.retain(|group| is_own(&group.group_id)),
             Response::ListTransactions(listed) => listed.transaction_states.retain(|it| is_own(&it.transactional_id)),
-            Response::DescribeLogDirs(described) if leader != own_id => {
+            Response::DescribeLogDirs(described) if !is_own(&client) => {
                 described.results.iter_mut().for_each(|directory| directory.topics.clear());
             }
             _ => return None,
         }
         Some(response)
     }
+}
 
-    /// The fronts of the zone that the client names, or all of them.
-    fn near(&self, client_id: &str) -> Vec<&Front> {
-        let is_boundary = |next: Option<char>| next.is_none_or(|it| !it.is_alphanumeric());
-        let mut marks = client_id.match_indices(ZONE_MARK).map(|(at, _)| client_id.split_at(at));
-        let named = marks.find(|(before, _)| is_boundary(before.chars().next_back()));
-        let named = named.map_or("", |(_, rest)| &rest[ZONE_MARK.len()..]);
-        // Streams, Connect and Spring add their own endings to a client id.
-        let is_named = |zone: &&str| named.strip_prefix(zone).is_some_and(|rest| is_boundary(rest.chars().next()));
-        let zones = self.0.iter().map(|front| front.zone.as_str()).filter(|zone| !zone.is_empty());
-        let zone = zones.filter(is_named).max_by_key(|zone| zone.len());
-        self.0.iter().filter(|front| zone.is_none_or(|zone| front.zone == zone)).collect()
-    }
+/// The fronts of the zone that the client names, or all of them.
+fn near_to<'a>(client_id: &str, fronts: Vec<&'a Front>) -> Vec<&'a Front> {
+    let is_boundary = |next: Option<char>| next.is_none_or(|it| !it.is_alphanumeric());
+    let mut marks = client_id.match_indices(ZONE_MARK).map(|(at, _)| client_id.split_at(at));
+    let named = marks.find(|(before, _)| is_boundary(before.chars().next_back()));
+    let named = named.map_or("", |(_, rest)| &rest[ZONE_MARK.len()..]);
+    // Streams, Connect and Spring add their own endings to a client id.
+    let is_named = |zone: &&str| named.strip_prefix(zone).is_some_and(|rest| is_boundary(rest.chars().next()));
+    let zones = fronts.iter().map(|front| front.zone.as_str()).filter(|zone| !zone.is_empty());
+    let zone = zones.filter(is_named).max_by_key(|zone| zone.len());
+    fronts.iter().copied().filter(|front| zone.is_none_or(|zone| front.zone == zone)).collect()
 }
 
 /// Rendezvous hashing: a front that comes or goes moves only its own share. Every release must choose alike.
@@ -146,7 +156,7 @@ mod tests {
             zone: zone.to_owned(),
             ..Front::default()
         };
-        Directory(fronts.iter().map(front).collect())
+        Directory { fronts: fronts.iter().map(front).collect(), fading: Vec::new() }
     }
 
     fn relabel(directory: &Directory, client_id: &str, version: i16, request: Request, body: Response) -> Response {
@@ -163,7 +173,7 @@ mod tests {
         else {
             panic!("not metadata")
         };
-        assert_eq!(told.brokers.len(), directory.0.len());
+        assert_eq!(told.brokers.len(), directory.fronts.len());
         told.topics[0].partitions[0].leader_id
     }
 
@@ -196,7 +206,8 @@ mod tests {
             ("az=", &[1, 2, 3, 4]),
             ("", &[1, 2, 3, 4]),
         ] {
-            assert_eq!(fronts.near(client_id).iter().map(|it| it.broker_id).collect::<Vec<_>>(), near, "{client_id}");
+            let found = near_to(client_id, fronts.fronts.iter().collect());
+            assert_eq!(found.iter().map(|it| it.broker_id).collect::<Vec<_>>(), near, "{client_id}");
         }
     }
 
@@ -220,8 +231,48 @@ mod tests {
                 let groups = vec![list_groups::ListedGroup { group_id: key.clone(), ..Default::default() }];
                 let all = Response::ListGroups(list_groups::Response { groups, ..Default::default() });
                 let listed = relabel(front, "admin", 4, Request::ListGroups(Default::default()), all.clone());
-                assert_eq!(listed == all, front.0[0].broker_id == old.node_id);
+                assert_eq!(listed == all, front.fronts[0].broker_id == old.node_id);
             }
+        }
+    }
+
+    const GROUPS: usize = 60;
+
+    /// The sum of what these fronts list, as an admin client makes it.
+    fn listed_by(fronts: &[&Directory], client_id: &str) -> Vec<usize> {
+        let group = |n: usize| list_groups::ListedGroup { group_id: n.to_string(), ..Default::default() };
+        let groups = (0..GROUPS).map(group).collect();
+        let all = Response::ListGroups(list_groups::Response { groups, ..Default::default() });
+        let mut sum = Vec::new();
+        for front in fronts {
+            match relabel(front, client_id, 4, Request::ListGroups(Default::default()), all.clone()) {
+                Response::ListGroups(listed) => {
+                    sum.extend(listed.groups.iter().map(|it| it.group_id.parse::<usize>().unwrap()));
+                }
+                other => panic!("{other:?}"),
+            }
+        }
+        sum.sort();
+        sum
+    }
+
+    #[test]
+    fn each_group_is_listed_once_while_one_front_has_given_a_third_up_and_the_other_has_not() {
+        let early = directory(&[(1, "a"), (2, "b")]);
+        let late = Directory { fading: vec![3], ..directory(&[(2, "b"), (1, "a"), (3, "c")]) };
+
+        for client_id in ["admin", "az=a", "az=b", "az=c"] {
+            assert_eq!(listed_by(&[&early, &late], client_id), Vec::from_iter(0..GROUPS), "{client_id}");
+        }
+    }
+
+    #[test]
+    fn a_client_that_asks_for_all_gets_every_group_from_any_front() {
+        let front = directory(&[(1, "a"), (2, "b"), (3, "b")]);
+
+        for client_id in ["admin", "az=b"] {
+            assert!(listed_by(&[&front], client_id).len() < GROUPS);
+            assert_eq!(listed_by(&[&front], &format!("{client_id}{UNSHARED_MARK}")), Vec::from_iter(0..GROUPS));
         }
     }
 }

@@ -15,6 +15,8 @@ type Round = u32;
 
 /// A front that has missed this many gets no more clients.
 const SILENT_ROUNDS: Round = 4;
+/// Each front's rounds start at another moment, so another's count may be one ahead.
+const FADING_ROUNDS: Round = SILENT_ROUNDS - 1;
 /// After this many it may be taken off the roster, and a front that is left alone is broker 1 again.
 const GONE_ROUNDS: Round = 60;
 /// How long a starting front waits to hear from those on the roster.
@@ -122,15 +124,20 @@ impl Membership {
     }
 
     pub fn directory(&self) -> Directory {
-        let mut fronts = vec![self.own.clone()];
+        let (mut fronts, mut fading) = (vec![self.own.clone()], Vec::new());
         for peer in self.peers.values().filter(|peer| peer.is_live()) {
             if fronts.iter().all(|front| front.broker_id != peer.front.broker_id) {
                 fronts.push(peer.front.clone());
+                fading.extend((peer.missed >= FADING_ROUNDS).then_some(peer.front.broker_id));
             }
         }
         // A survivor keeps its id for a while, so that a restart of the other does not make its clients reconnect.
         let is_broker_1 = self.own.broker_id == BROKER_ID || self.round >= self.alone_since + GONE_ROUNDS;
-        if !self.is_enrolled() || (fronts.len() == 1 && is_broker_1) { Directory::default() } else { Directory(fronts) }
+        if !self.is_enrolled() || (fronts.len() == 1 && is_broker_1) {
+            Directory::default()
+        } else {
+            Directory { fronts, fading }
+        }
     }
 
     pub fn next_round(&mut self) {
@@ -330,6 +337,20 @@ mod tests {
 
         membership.saw_call(true);
         assert_eq!(enrolments(&mut membership, 0), [[1]]);
+    }
+
+    #[test]
+    fn a_silent_fronts_share_is_taken_over_a_round_before_it_is_given_up() {
+        let mut membership = running(&[1]);
+        enrolments(&mut membership, SILENT_ROUNDS - 2);
+        assert!(membership.directory().fading.is_empty());
+
+        membership.next_round();
+
+        assert_eq!(membership.directory().broker_ids(), [2, 1]);
+        assert_eq!(membership.directory().fading, [1]);
+        membership.heard(Word::Alive(front(1)));
+        assert!(membership.directory().fading.is_empty());
     }
 
     #[test]
