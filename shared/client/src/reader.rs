@@ -1,12 +1,12 @@
 //! Reads chosen partitions from chosen offsets, outside any group.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use futures::future::try_join_all;
 use tokio::time::Instant;
 use wadi_protocol::ErrorCode;
 use wadi_protocol::messages::fetch::{self, FetchPartition, FetchTopic, PartitionData};
-use wadi_protocol::records::{self, Batch, BatchError, Compression, Record};
+use wadi_protocol::records::{self, Aborts, BatchError, Compression, Record};
 
 use crate::cluster::by_topic;
 use crate::error::as_leader_error;
@@ -170,7 +170,7 @@ impl Span {
     ) -> Result<Chunk, BatchError> {
         let mut chunk = Chunk { partition: partition.clone(), records: Vec::new(), compression: Compression::None };
         let aborted = data.aborted_transactions.filter(|_| isolation == Isolation::Committed).unwrap_or_default();
-        let mut aborts = Aborts::new(aborted.iter().map(|it| (it.first_offset, it.producer_id)));
+        let mut aborts = Aborts::new(&aborted);
         for batch in records::split(data.records.unwrap_or_default()) {
             let batch = match batch {
                 Err(BatchError::Truncated { .. }) => break,
@@ -192,28 +192,5 @@ impl Span {
             self.next = self.next.max(batch.last_offset().saturating_add(1).min(self.end.unwrap_or(i64::MAX)));
         }
         Ok(chunk)
-    }
-}
-
-/// Follows which producers are inside an aborted transaction, batch by batch.
-struct Aborts {
-    /// First offsets and producer ids.
-    ahead: BTreeSet<(i64, i64)>,
-    open: BTreeSet<i64>,
-}
-
-impl Aborts {
-    fn new(ahead: impl Iterator<Item = (i64, i64)>) -> Self {
-        Self { ahead: ahead.collect(), open: BTreeSet::new() }
-    }
-
-    fn is_visible(&mut self, batch: &Batch) -> bool {
-        while self.ahead.first().is_some_and(|(first_offset, _)| *first_offset <= batch.last_offset()) {
-            self.open.extend(self.ahead.pop_first().map(|(_, producer_id)| producer_id));
-        }
-        if batch.marker_commits() == Some(false) {
-            self.open.remove(&batch.producer_id());
-        }
-        !(batch.is_control() || batch.is_transactional() && self.open.contains(&batch.producer_id()))
     }
 }

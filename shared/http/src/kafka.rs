@@ -1,13 +1,13 @@
 //! What a Kafka consumer would ask about one topic, asked through a session.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use wadi_broker::{Error, Session};
 use wadi_protocol::ErrorCode;
-use wadi_protocol::messages::fetch::{self, AbortedTransaction, FetchPartition, FetchTopic, PartitionData};
+use wadi_protocol::messages::fetch::{self, FetchPartition, FetchTopic, PartitionData};
 use wadi_protocol::messages::list_offsets::{self, ListOffsetsPartition, ListOffsetsTopic};
 use wadi_protocol::messages::metadata::{self, MetadataRequestTopic};
-use wadi_protocol::records::{self, Batch, BatchError, Record};
+use wadi_protocol::records::{self, Aborts, Batch, BatchError, Record};
 
 use crate::problem::{Problem, Result, check};
 
@@ -116,24 +116,19 @@ pub struct Cursor {
     batches: Stream<Batch>,
     /// What is left of the present batch, and where it ends.
     current: Option<(Stream<Record>, i64)>,
-    /// Those that start latest come first.
-    aborts: Vec<AbortedTransaction>,
-    aborting: BTreeSet<i64>,
+    aborts: Aborts,
 }
 
 impl Cursor {
     pub fn new(data: PartitionData, position: i64) -> Result<Self> {
         check(data.error_code, None)?;
-        let mut aborts = data.aborted_transactions.unwrap_or_default();
-        aborts.sort_by_key(|abort| std::cmp::Reverse(abort.first_offset));
         Ok(Self {
             partition: data.partition_index,
             position,
             stable_end: data.last_stable_offset,
             batches: Box::new(records::split(data.records.unwrap_or_default())),
             current: None,
-            aborts,
-            aborting: BTreeSet::new(),
+            aborts: Aborts::new(&data.aborted_transactions.unwrap_or_default()),
         })
     }
 
@@ -153,19 +148,8 @@ impl Cursor {
             let Some(batch) = self.batches.next().transpose().map_err(damaged)? else { return Ok(None) };
             batch.verify_checksum().map_err(damaged)?;
             let records: Stream<Record> =
-                if self.is_hidden(&batch) { Box::new(std::iter::empty()) } else { Box::new(batch.records()) };
+                if self.aborts.is_visible(&batch) { Box::new(batch.records()) } else { Box::new(std::iter::empty()) };
             self.current = Some((records, batch.last_offset() + 1));
         }
-    }
-
-    fn is_hidden(&mut self, batch: &Batch) -> bool {
-        while let Some(abort) = self.aborts.pop_if(|abort| abort.first_offset <= batch.last_offset()) {
-            self.aborting.insert(abort.producer_id);
-        }
-        if batch.is_control() {
-            self.aborting.remove(&batch.producer_id());
-            return true;
-        }
-        batch.is_transactional() && self.aborting.contains(&batch.producer_id())
     }
 }

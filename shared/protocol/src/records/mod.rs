@@ -3,6 +3,7 @@
 //! The log holds only magic-2 batches with base offset 0. [`accept`] makes one from whatever a producer sent,
 //! [`Batch::write_at`] stamps its offset in on the way out, and [`convert_down`] serves clients older than magic 2.
 
+mod aborts;
 mod accept;
 mod batch;
 mod build;
@@ -18,6 +19,7 @@ mod retain;
 mod scan;
 mod validate;
 
+pub use aborts::Aborts;
 pub use accept::{Rules, accept, accept_seeing};
 pub use batch::{Batch, split};
 pub use build::BatchOptions;
