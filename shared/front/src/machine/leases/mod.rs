@@ -1,10 +1,8 @@
-//! One tenant's leases: the answers that the front may repeat, and for how long it can trust them.
-//!
-//! A lease ends when one of its watches is seen to change. Word of a change can be lost, so a lease is also trusted
-//! only for a while after the handlers last read its items.
+//! One tenant's leases: the answers that the front may repeat. A lease ends when one of its watches is seen to change.
 
 mod reading;
 mod tails;
+mod trust;
 
 use std::collections::BTreeMap;
 
@@ -16,16 +14,12 @@ use wadi_protocol::messages::fetch;
 pub use self::reading::Progress;
 use self::reading::Reading;
 use self::tails::Tails;
+use self::trust::Trust;
 use super::context::Context;
 use super::deadlines::{Deadlines, earliest};
 use super::watches::{WatchIndex, Watches};
 use super::{CallId, ConnectionId};
-use crate::limits::{
-    CHECK_MS, LEASE_BYTES_MAX, LEASE_OVERHEAD_BYTES, LEASE_POLL_MS_MIN, Ms, TENANT_SHARES, WATCH_OVERHEAD_BYTES,
-};
-
-/// A check that takes this long, or a fifth of the time between two, does not interrupt the repeats.
-const GRACE_MS_MIN: Ms = 1_000;
+use crate::limits::{LEASE_BYTES_MAX, LEASE_OVERHEAD_BYTES, Ms, TENANT_SHARES, WATCH_OVERHEAD_BYTES};
 
 type LeaseId = u64;
 
@@ -89,15 +83,7 @@ pub struct Leases {
     users: BTreeMap<ConnectionId, String>,
     /// The connections whose waiting fetch has to be looked at again, longest waiting first.
     pub stirred: Deadlines<ConnectionId>,
-    /// The last check that succeeded, and when it was made.
-    checked: Option<(CallId, Ms)>,
-    /// How old the oldest lease is that has been relied on since. If none has, no check is needed.
-    relied_on: Option<Ms>,
-    /// A change may have been missed before this call, and no check has looked since.
-    doubted: Option<CallId>,
-    /// A lease from a call before this one is in doubt when it comes.
-    first_trusted_call: CallId,
-    last_taken_at: Ms,
+    trust: Trust,
 }
 
 /// All that the handlers may go by in a request.
@@ -175,11 +161,8 @@ impl Leases {
         self.by_holder.insert(held.holder.clone(), id);
         self.ends.update(id, held.kept_until(now));
         self.held.insert(id, held);
-        (self.bytes, self.last_taken_at) = (self.bytes + bytes, now);
-        // Refusing it instead would keep an overloaded front, whose calls time out, from ever getting rid of calls.
-        if call < self.first_trusted_call {
-            self.doubted = Some(context.next_call);
-        }
+        self.bytes += bytes;
+        self.trust.taken(context, call);
     }
 
     /// The response to a request other than a fetch, and the timer that came with it.
@@ -196,12 +179,11 @@ impl Leases {
         let own = self.by_holder.get(&Holder::Connection(connection, request.api_key));
         let id = *own.or_else(|| self.by_holder.get(&self.user(connection, asked.clone())))?;
         let held = self.held.get(&id)?;
-        let confirmed_at = self.confirmed_at(held);
         match &held.terms {
             Terms::Repeat { request, response, timer }
-                if *request == asked && context.now < held.trusted_until(context, confirmed_at) =>
+                if *request == asked && context.now < self.trust.until(context, held) =>
             {
-                self.relied_on = earliest([self.relied_on, Some(confirmed_at)]);
+                self.trust.rely_on(held);
                 self.ends.update(id, held.kept_until(context.now));
                 Some((response.clone(), timer.clone()))
             }
@@ -227,13 +209,10 @@ impl Leases {
         may_wait: bool,
     ) -> Option<(Progress, Ms)> {
         let held = self.held.get(self.by_holder.get(&reader(connection))?)?;
-        let confirmed_at = self.confirmed_at(held);
-        let (Terms::Read(reading), trusted_until) = (&held.terms, held.trusted_until(context, confirmed_at)) else {
-            return None;
-        };
+        let Terms::Read(reading) = &held.terms else { return None };
         let (progress, overdue_at) = reading.read(&self.tails, version, request, may_wait)?;
-        let good_until = Some(trusted_until.min(overdue_at)).filter(|until| context.now < *until)?;
-        self.relied_on = earliest([self.relied_on, Some(confirmed_at)]);
+        let good_until = Some(self.trust.until(context, held).min(overdue_at)).filter(|until| context.now < *until)?;
+        self.trust.rely_on(held);
         Some((progress, good_until))
     }
 
@@ -251,8 +230,7 @@ impl Leases {
 
     /// Something may have changed unannounced, so a check is due.
     pub fn doubt(&mut self, context: &Context) {
-        self.first_trusted_call = context.next_call;
-        self.doubted = (!self.held.is_empty()).then_some(context.next_call);
+        self.trust.doubt(context, !self.held.is_empty());
     }
 
     pub fn end_all(&mut self, now: Ms) {
@@ -272,18 +250,9 @@ impl Leases {
         earliest([self.ends.next(), self.tails.deadline(), self.stirred.first().map(|_| now)])
     }
 
-    /// When the next check is due, and the time between checks. A front that hears no notices looks often after a new
-    /// lease, which is a sign that things are moving, and backs off.
+    /// When the next check is due, and the time between checks.
     pub fn check_due(&self, context: &Context) -> Option<(Ms, Ms)> {
-        if self.doubted.is_some() {
-            // However often there is reason to doubt.
-            return Some((self.checked.map_or(context.now, |(_, made_at)| made_at + LEASE_POLL_MS_MIN), 0));
-        }
-        let since = self.relied_on?;
-        let longest_ms = longest_interval_ms(context);
-        let backed_off_ms = ((since - self.last_taken_at) / 2).max(LEASE_POLL_MS_MIN).min(longest_ms);
-        let interval_ms = if context.hears_notices { longest_ms } else { backed_off_ms };
-        Some((since + interval_ms, interval_ms))
+        self.trust.check_due(context)
     }
 
     pub fn watches(&self, now: Ms) -> Vec<Watch> {
@@ -292,9 +261,7 @@ impl Leases {
 
     /// The changes that the check found have been applied.
     pub fn confirm(&mut self, call: CallId, made_at: Ms, has_waiting_fetches: bool) {
-        self.checked = Some((call, made_at));
-        self.relied_on = self.relied_on.and(has_waiting_fetches.then_some(made_at));
-        self.doubted.take_if(|doubted| *doubted <= call);
+        self.trust.confirm(call, made_at, has_waiting_fetches);
     }
 
     pub fn footprint(&self) -> Footprint {
@@ -303,11 +270,6 @@ impl Leases {
 
     fn user(&self, connection: ConnectionId, request: Bytes) -> Holder {
         Holder::User(self.users.get(&connection).cloned().unwrap_or_default(), request)
-    }
-
-    /// When the handlers last read its items.
-    fn confirmed_at(&self, held: &Held) -> Ms {
-        self.checked.filter(|(call, _)| held.stamp <= *call).map_or(held.asked_at, |(_, made_at)| made_at)
     }
 
     fn end(&mut self, id: LeaseId, now: Ms) {
@@ -321,23 +283,14 @@ impl Leases {
             self.stirred.set_if_absent(connection, now);
         }
         if self.held.is_empty() {
-            (self.relied_on, self.doubted) = (None, None);
+            self.trust.all_ended();
         }
     }
 }
 
 impl Held {
-    fn trusted_until(&self, context: &Context, confirmed_at: Ms) -> Ms {
-        let interval_ms = longest_interval_ms(context);
-        self.ends_at.min(confirmed_at + interval_ms + (interval_ms / 5).max(GRACE_MS_MIN))
-    }
-
     fn kept_until(&self, used_at: Ms) -> Option<Ms> {
         let unused_at = self.shared_for_ms.map(|ms| used_at.saturating_add(ms));
         earliest([unused_at, (self.ends_at < Ms::MAX).then_some(self.ends_at)])
     }
-}
-
-fn longest_interval_ms(context: &Context) -> Ms {
-    if context.hears_notices { CHECK_MS } else { context.options.poll_ms_max }
 }
