@@ -6,6 +6,7 @@ use wadi_broker::lake::TableStatus;
 use wadi_startup::Fatal;
 
 use crate::operator::OperatorFlags;
+use crate::output::time;
 
 #[derive(Args)]
 pub struct Flags {
@@ -41,9 +42,6 @@ pub async fn run(Flags { command: Command::Status { topic }, tenant, operator: f
 }
 
 fn row(table: TableStatus) -> [Value; 8] {
-    let time = |ms: Option<i64>| {
-        json!(ms.and_then(|ms| jiff::Timestamp::from_second(ms / 1000).ok()).map(|at| at.to_string()))
-    };
     [
         json!(table.topic),
         json!(table.mode.name()),

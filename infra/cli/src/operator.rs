@@ -1,6 +1,7 @@
 //! What the commands that work on the storage itself have in common.
 
 use std::ops::Deref;
+use std::time::Duration;
 
 use clap::Args;
 use wadi_broker::{Broker, Settings};
@@ -49,4 +50,10 @@ impl Deref for OperatorFlags {
     fn deref(&self) -> &Output {
         &self.output
     }
+}
+
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    let in_unit = |(unit, seconds): (char, u64)| text.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(seconds);
+    let seconds = [('s', 1), ('m', 60), ('h', 3600), ('d', 86_400)].into_iter().find_map(in_unit);
+    seconds.or((text == "0").then_some(0)).map(Duration::from_secs).ok_or("give a number and a unit: s, m, h or d")
 }

@@ -83,6 +83,11 @@ impl<'a> Rows<'a> {
     }
 }
 
+/// Unix milliseconds as a time in UTC, to the second.
+pub fn time(ms: Option<i64>) -> Value {
+    ms.and_then(|ms| jiff::Timestamp::from_second(ms / 1000).ok()).map_or(Value::Null, |at| at.to_string().into())
+}
+
 fn text(value: &Value) -> String {
     match value {
         Value::Null => "-".to_owned(),

@@ -7,7 +7,7 @@ use serde_json::json;
 use wadi_broker::{NewToken, TokenInfo, TokenScope};
 use wadi_startup::Fatal;
 
-use crate::operator::OperatorFlags;
+use crate::operator::{OperatorFlags, duration};
 
 #[derive(Args)]
 pub struct Flags {
@@ -44,7 +44,7 @@ enum Command {
         #[arg(long, value_name = "COUNT", default_value = "600", value_parser = limit)]
         requests_per_minute: Limit,
         /// How long it works, such as 90s, 30m, 24h or 7d [default: until it is revoked]
-        #[arg(long, value_name = "DURATION", value_parser = crate::user::duration)]
+        #[arg(long, value_name = "DURATION", value_parser = duration)]
         expires_in: Option<Duration>,
     },
     /// List a tenant's tokens

@@ -7,6 +7,7 @@ use wadi_startup::{Fatal, say};
 use wadi_triggers::{AllowedFlag, NudgeFlag, Target};
 
 use crate::operator::OperatorFlags;
+use crate::output;
 
 pub const EXAMPLE: &str = "Example:
   export WADI_ALLOWED_TARGETS='https://hooks.example.com/*'   # for the broker too
@@ -196,8 +197,7 @@ fn describe(flags: &OperatorFlags, mut fields: Vec<(&str, Value)>, partitions: V
     fields.push(("topic_exists", json!(!partitions.is_empty())));
     fields.push(("lag", json!(partitions.iter().map(|partition| partition.lag).sum::<i64>())));
     let rows = partitions.into_iter().map(|it| {
-        let retry_at = it.retry_at_ms.filter(|ms| *ms > 0).and_then(|ms| jiff::Timestamp::from_second(ms / 1000).ok());
-        let retry_at = json!(retry_at.map(|at| at.to_string()));
+        let retry_at = output::time(it.retry_at_ms.filter(|ms| *ms > 0));
         // A target chose these words, and must not steer the terminal.
         let problem = json!(it.problem.map(|problem| problem.replace(char::is_control, " ")));
         [json!(it.partition), json!(it.offset), json!(it.end), json!(it.lag), json!(it.attempts), retry_at, problem]

@@ -8,7 +8,7 @@ use serde_json::json;
 use wadi_broker::{NewUser, Role, Secret, UserInfo};
 use wadi_startup::Fatal;
 
-use crate::operator::OperatorFlags;
+use crate::operator::{OperatorFlags, duration};
 
 /// More than any password may have, so that the broker's refusal names the limit.
 const STDIN_BYTES_MAX: u64 = 64 * 1024;
@@ -109,10 +109,4 @@ fn read_password() -> Result<Secret, Fatal> {
         .map_err(|error| format!("cannot read the password ({error}): pipe it in as UTF-8 text"))?;
     let text = text.strip_prefix('\u{feff}').unwrap_or(&text);
     Ok(Secret::new(text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(text)))
-}
-
-pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let in_unit = |(unit, seconds): (char, u64)| text.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(seconds);
-    let seconds = [('s', 1), ('m', 60), ('h', 3600), ('d', 86_400)].into_iter().find_map(in_unit);
-    seconds.or((text == "0").then_some(0)).map(Duration::from_secs).ok_or("give a number and a unit: s, m, h or d")
 }
