@@ -18,6 +18,12 @@ Parameters:
     MinValue: 3
     MaxValue: 1440
     Description: How long an on-demand front stays up without a client that has logged in.
+  FlushWaitMaxMs:
+    Type: Number
+    Default: 700
+    MinValue: 0
+    MaxValue: 5000
+    Description: The longest that the front gathers a stream's records for one flush. Less is quicker, and costs more.
   VpcId:
     Type: String
     Default: ""
@@ -1231,6 +1237,7 @@ Resources:
               - IsNamed
               - { Name: WADI_ADVERTISED_LISTENER_URL, Value: !Sub "tcp://${BrokerName}:9092" }
               - !Ref AWS::NoValue
+            - { Name: WADI_FLUSH_WAIT_MAX_MS, Value: !Ref FlushWaitMaxMs }
             - !If
               - Sleeps
               - { Name: WADI_SLEEP_AFTER_MINUTES, Value: !Ref SleepAfterMinutes }

@@ -103,6 +103,7 @@ def test_an_estimate_is_by_service_and_front_mode_and_says_where_a_cluster_is_ch
     for mode in modes.values():
         assert sum(map(float, mode["amounts"].values())) == pytest.approx(float(mode["total"]), abs=0.03)
     assert (bursty["flushes"], steady["events"], steady["flushes"]) == (200_000, 2_628_000_000, 52_560_000)
+    assert estimate("--mb-per-second", 1, "--partitions", 12, "--stream")["flushes"] == round(730 * 3600 / 0.7)
     smallest, on_demand = steady["clusters"][0], steady["front_modes"][0]
     assert float(smallest["total"]) < float(on_demand["total"])
     assert 0 < on_demand["cheaper_clusters"][0]["from_events"] < steady["events"]

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use clap::{Args, value_parser};
 use wadi_broker::{Broker, UpkeepProgress};
 use wadi_envelope::{Call, Reply};
-use wadi_front::{FleetFlags, LeaseFlags, Listener, Options, SecurityFlags, Transport, TransportError};
+use wadi_front::{FleetFlags, LeaseFlags, Listener, LoadFlags, Options, SecurityFlags, Transport, TransportError};
 use wadi_metrics::MetricsFlags;
 use wadi_startup::{AccessFlags, Fatal, HandlerFlags, ListenFlags, LogFlags};
 
@@ -37,6 +37,8 @@ pub struct Flags {
     #[command(flatten)]
     leases: LeaseFlags,
     #[command(flatten)]
+    load: LoadFlags,
+    #[command(flatten)]
     http: crate::http::HttpFlags,
     /// How often to look for due work: retention, compaction, merging and expiry
     #[arg(long, env = "WADI_UPKEEP_INTERVAL_MS", value_name = "MS", default_value_t = 10_000)]
@@ -56,6 +58,7 @@ pub async fn run(mut flags: Flags) -> Result<(), Fatal> {
     let mut options = Options::embedded();
     let mut monitor = flags.metrics.start(&mut options, "wadi").await?;
     flags.leases.apply(&mut options);
+    flags.load.apply(&mut options);
     options.mechanisms.extend(flags.handlers.tokens.given()?.map(|_| "OAUTHBEARER"));
     let tls = flags.security.apply(&mut options, flags.access.authentication, flags.access.front_secret()?)?;
     // First, so that a port in use leaves no new database behind.

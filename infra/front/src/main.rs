@@ -18,7 +18,7 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Command, CommandFactory, Parser};
 use wadi_aws::Service;
 use wadi_envelope::Ping;
-use wadi_front::{FleetFlags, InParts, LeaseFlags, Listener, Options, SecurityFlags};
+use wadi_front::{FleetFlags, InParts, LeaseFlags, Listener, LoadFlags, Options, SecurityFlags};
 use wadi_metrics::MetricsFlags;
 use wadi_startup::{AccessFlags, Fatal, HandlerFlags, ListenFlags, LogFlags, LogFormat};
 
@@ -52,6 +52,8 @@ struct Flags {
     #[command(flatten)]
     leases: LeaseFlags,
     #[command(flatten)]
+    load: LoadFlags,
+    #[command(flatten)]
     log: LogFlags,
 }
 
@@ -71,6 +73,7 @@ async fn run() -> Result<(), Fatal> {
     let mut options = Options::lambda();
     let mut monitor = flags.metrics.start(&mut options, "wadi-front").await?;
     flags.leases.apply(&mut options);
+    flags.load.apply(&mut options);
     let tls = flags.security.apply(&mut options, flags.access.authentication, flags.access.front_secret()?)?;
     let is_secured = tls.is_some() && flags.access.authentication;
     let listener = listener.with_tls(tls);

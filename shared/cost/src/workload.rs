@@ -23,6 +23,10 @@ const HTTP_REQUESTS_PER_SECOND_MAX: f64 = 1e3;
 const FUNCTION_GB: f64 = 1.0;
 const HTTP_FUNCTION_GB: f64 = 0.25;
 const FLUSH_PACE_MS: f64 = 50.0;
+/// A stream waits this long for each partition of a flush, and for eight more, up to twenty.
+const STREAM_WAIT_MS: f64 = 35.0;
+/// A writer that sends less often than this never has more than five requests unanswered.
+const STREAM_GAP_MS_MAX: f64 = 16.0;
 const FLUSH_BYTES_MAX: f64 = 4.0 * MIB;
 const BATCH_OVERHEAD_BYTES: f64 = 70.0;
 const PAGE_ENTRIES: f64 = 12.0;
@@ -62,6 +66,8 @@ pub struct Workload {
     /// Whether clients are also connected between bursts.
     pub stays_connected: bool,
     pub over_http: bool,
+    /// Whether the producer goes on sending, however many of its requests are unanswered.
+    pub is_stream: bool,
     pub retention_days: f64,
     /// How long a function takes to serve a call.
     pub invocation_ms: f64,
@@ -105,6 +111,7 @@ impl Workload {
         consumer_groups: 0,
         stays_connected: false,
         over_http: false,
+        is_stream: false,
         retention_days: 7.0,
         invocation_ms: 50.0,
         table: None,
@@ -126,8 +133,15 @@ impl Workload {
 
     pub fn flushes(&self) -> f64 {
         let batches = self.events / self.events_per_batch;
-        // A front starts a flush when the last has ended, or at its pace.
-        let paced = self.busy_seconds() * 1000.0 / self.invocation_ms.min(FLUSH_PACE_MS);
+        let busy_ms = self.busy_seconds() * 1000.0;
+        let paced = if self.is_stream && batches * STREAM_GAP_MS_MAX >= busy_ms {
+            // A burst's first flushes are not held back.
+            let unheld = self.bursts.map_or(0.0, |bursts| bursts.count * 10.0);
+            unheld + busy_ms / (STREAM_WAIT_MS * (8.0 + f64::from(self.partitions)).min(20.0))
+        } else {
+            // A front starts a flush when the last has ended, or at its pace.
+            busy_ms / self.invocation_ms.min(FLUSH_PACE_MS)
+        };
         if self.over_http { batches } else { batches.min(paced).max(self.bytes() / FLUSH_BYTES_MAX) }
     }
 

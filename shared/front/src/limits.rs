@@ -6,6 +6,11 @@ pub type Ms = i64;
 pub const KIB: usize = 1024;
 pub const MIB: usize = 1024 * KIB;
 
+/// The default of `--memory-budget-mib`, which fits the template's front of 1 GiB.
+pub const MEMORY_MIB: u32 = 768;
+/// How much of that budget allows one flush and two fetches in flight.
+pub const CALL_SLOT_BYTES: usize = 48 * MIB;
+
 /// Kafka's `socket.request.max.bytes`.
 pub const FRAME_BYTES_MAX: usize = 100 * MIB;
 /// Unanswered requests on one connection. librdkafka sends one for each partition, without waiting.
@@ -55,12 +60,10 @@ pub const CHECK_MS: Ms = 45_000;
 pub const LEASE_POLL_MS_MIN: Ms = 500;
 /// A front that has made no call for a tenant for this long is quiet.
 pub const QUIET_MS: Ms = 2_000;
-pub const LEASE_BYTES_MAX: usize = 128 * MIB;
 /// What a lease costs beyond its bytes, and the same for each of its watches and partitions, and for a kept batch.
 pub const LEASE_OVERHEAD_BYTES: usize = 512;
 pub const WATCH_OVERHEAD_BYTES: usize = 256;
-/// The batches that are kept for consumers at the ends of partitions, and for how long.
-pub const TAIL_BYTES_MAX: usize = 64 * MIB;
+/// How long batches are kept for consumers at the ends of partitions.
 pub const TAIL_MS: Ms = 10_000;
 /// One tenant may have this fraction of the leases' and the tails' memory.
 pub const TENANT_SHARES: usize = 4;

@@ -42,6 +42,9 @@ pub struct Flags {
     /// Events are posted to the HTTP function, a batch in each request
     #[arg(long)]
     http: bool,
+    /// The producer does not wait for answers, like librdkafka without idempotence, so the front flushes less often
+    #[arg(long, conflicts_with = "http")]
+    stream: bool,
     /// How long events are kept
     #[arg(long, value_name = "DAYS", default_value_t = 7, value_parser = value_parser!(u32).range(0..=36_500))]
     retention_days: u32,
@@ -76,6 +79,7 @@ impl Flags {
             consumer_groups: self.consumer_groups.unwrap_or((!self.http).into()),
             stays_connected: self.stay_connected,
             over_http: self.http,
+            is_stream: self.stream,
             retention_days: self.retention_days.into(),
             invocation_ms: self.invocation_ms.into(),
             table: self

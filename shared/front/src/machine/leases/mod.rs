@@ -19,7 +19,7 @@ use super::context::Context;
 use super::deadlines::{Deadlines, earliest};
 use super::watches::{WatchIndex, Watches};
 use super::{CallId, ConnectionId};
-use crate::limits::{LEASE_BYTES_MAX, LEASE_OVERHEAD_BYTES, Ms, TENANT_SHARES, WATCH_OVERHEAD_BYTES};
+use crate::limits::{LEASE_OVERHEAD_BYTES, Ms, TENANT_SHARES, WATCH_OVERHEAD_BYTES};
 
 type LeaseId = u64;
 
@@ -137,8 +137,8 @@ impl Leases {
         let bytes = bytes + watch_bytes + LEASE_OVERHEAD_BYTES;
         let new_watches = lease.watches.iter().filter(|watch| !self.index.contains(watch)).count()
             + lease.logs.iter().filter(|log| self.tails.get(&log.head.key).is_none()).count();
-        if self.bytes + bytes > LEASE_BYTES_MAX / TENANT_SHARES
-            || context.footprint.leases + bytes > LEASE_BYTES_MAX
+        if self.bytes + bytes > context.options.lease_bytes / TENANT_SHARES
+            || context.footprint.leases + bytes > context.options.lease_bytes
             || self.index.len() + self.tails.len() + new_watches > CHECKED_WATCHES_MAX
         {
             return;

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use wadi_envelope::{Growth, LogEnds, StoredBatch, Watch};
 
 use super::LeaseId;
-use crate::limits::{LEASE_POLL_MS_MIN, Ms, TAIL_BYTES_MAX, TAIL_MS, TENANT_SHARES, WATCH_OVERHEAD_BYTES};
+use crate::limits::{LEASE_POLL_MS_MIN, Ms, TAIL_MS, TENANT_SHARES, WATCH_OVERHEAD_BYTES};
 use crate::machine::context::Context;
 use crate::machine::deadlines::Deadlines;
 use crate::machine::{CallId, ConnectionId};
@@ -154,7 +154,7 @@ impl Tails {
             known.grown_at = Some(context.now);
         }
         let others = context.footprint.tails.saturating_sub(self.bytes);
-        let room = TAIL_BYTES_MAX.saturating_sub(others).min(TAIL_BYTES_MAX / TENANT_SHARES);
+        let room = context.options.tail_bytes.saturating_sub(others).min(context.options.tail_bytes / TENANT_SHARES);
         for stored in batches {
             let Some(batch) = sent(stored.position).and_then(|sent| rebuild(stored, &sent, room)) else { return };
             let bytes = batch.bytes.len() + WATCH_OVERHEAD_BYTES;

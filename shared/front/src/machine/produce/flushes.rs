@@ -10,9 +10,11 @@ use wadi_envelope::{
     TimedId,
 };
 
+use super::pace::Pace;
 use super::queues::{Batch, Link, Queues};
 use super::requests::Verdict;
 use super::{BatchId, Partition};
+use crate::Options;
 use crate::limits::{CALL_MS, MIB, Ms};
 use crate::machine::context::{CallResult, Context, Purpose};
 use crate::machine::deadlines::{Deadlines, earliest};
@@ -117,7 +119,6 @@ impl Unsettled {
     }
 }
 
-#[derive(Default)]
 pub struct Flushes {
     unsettled: BTreeMap<TimedId, Unsettled>,
     pub in_flight: usize,
@@ -125,28 +126,42 @@ pub struct Flushes {
     to_plan: BTreeSet<TimedId>,
     to_resend: BTreeSet<TimedId>,
     timers: Deadlines<TimedId>,
-    next_start_at: Ms,
+    pub pace: Pace,
     verdicts: Vec<(BatchId, Verdict)>,
 }
 
 impl Flushes {
+    pub fn new(options: &Options) -> Self {
+        Self {
+            unsettled: BTreeMap::new(),
+            in_flight: 0,
+            to_plan: BTreeSet::new(),
+            to_resend: BTreeSet::new(),
+            timers: Deadlines::default(),
+            pace: Pace::new(options),
+            verdicts: Vec::new(),
+        }
+    }
+
     pub fn has_next(&self, queues: &Queues, now: Ms) -> bool {
-        !self.to_resend.is_empty() || (queues.is_ready() && !self.is_held_back(queues, now))
+        !self.to_resend.is_empty() || (queues.is_ready() && self.held_until(queues, now).is_none())
     }
 
     pub fn get(&self, id: TimedId) -> Option<&Flush> {
         self.unsettled.get(&id).map(|unsettled| &unsettled.flush)
     }
 
-    fn is_held_back(&self, queues: &Queues, now: Ms) -> bool {
-        queues.is_ready() && self.in_flight > 0 && now < self.next_start_at && !queues.fills_a_flush()
+    fn held_until(&self, queues: &Queues, now: Ms) -> Option<Ms> {
+        Some(self.pace.next_start_at(self.in_flight > 0))
+            .filter(|at| now < *at && queues.is_ready() && !queues.fills_a_flush())
     }
 
     pub fn send_next(&mut self, context: &mut Context, queues: &mut Queues, grants: &mut Grants) {
         let id = self.to_resend.pop_first().unwrap_or_else(|| {
             let id = context.next_flush_id();
-            self.next_start_at = context.now + context.options.flush_pace_ms;
-            self.unsettled.insert(id, Unsettled::new(id, queues));
+            let unsettled = Unsettled::new(id, queues);
+            self.pace.flushed(unsettled.shares.len(), queues.is_ready(), context.now);
+            self.unsettled.insert(id, unsettled);
             id
         });
         let Some(unsettled) = self.unsettled.get_mut(&id) else { return };
@@ -177,6 +192,7 @@ impl Flushes {
     ) {
         let Some(unsettled) = self.unsettled.get_mut(&id) else { return };
         self.in_flight -= 1;
+        self.pace.replied(context.now);
         unsettled.is_in_flight = false;
         unsettled.retry_at = context.retry_at(unsettled.attempts);
         unsettled.attempts += 1;
@@ -288,6 +304,6 @@ impl Flushes {
     }
 
     pub fn deadline(&self, queues: &Queues, now: Ms) -> Option<Ms> {
-        earliest([self.timers.next(), self.is_held_back(queues, now).then_some(self.next_start_at)])
+        earliest([self.timers.next(), self.held_until(queues, now)])
     }
 }

@@ -2,6 +2,7 @@
 
 mod flushes;
 mod marks;
+pub(super) mod pace;
 mod queues;
 mod requests;
 
@@ -60,7 +61,7 @@ impl Produces {
         Self {
             requests: Requests::default(),
             queues: Queues::new(context.options.flushes_per_partition_max),
-            flushes: Flushes::default(),
+            flushes: Flushes::new(&context.options),
             marks: Marks::default(),
         }
     }
@@ -73,6 +74,7 @@ impl Produces {
                 ..=0 => REQUEST_MS_MAX,
                 timeout_ms => (timeout_ms * 4 / 5).clamp(PRODUCE_MS_MIN, REQUEST_MS_MAX),
             };
+        self.flushes.pace.requested(id, first_unanswered, deadline, context.now);
         let acks_are_valid = matches!(request.acks, -1..=1);
         let producer = Arc::new(FlushProducer {
             version: version.into(),

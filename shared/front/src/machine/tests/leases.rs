@@ -9,7 +9,7 @@ use wadi_protocol::messages::{fetch, heartbeat, metadata, offset_commit};
 use super::rig::{Rig, not_yet, produce, response, settled, watch};
 use super::users::grant;
 use crate::Options;
-use crate::limits::{CHECK_MS, MIB, Ms, TAIL_BYTES_MAX, TAIL_MS, TENANT_SHARES};
+use crate::limits::{CHECK_MS, MIB, Ms, TAIL_MS, TENANT_SHARES};
 use crate::machine::{CallId, ConnectionId, Input};
 
 const MINUTE_MS: Ms = 60_000;
@@ -419,7 +419,7 @@ fn the_tails_keep_to_their_memory_and_give_it_back() {
 
     for offset in 0..20 {
         rig.append(offset, &vec![0; MIB]);
-        assert!((1..=TAIL_BYTES_MAX / TENANT_SHARES).contains(&rig.machine.context.footprint.tails));
+        assert!((1..=Options::embedded().tail_bytes / TENANT_SHARES).contains(&rig.machine.context.footprint.tails));
     }
 
     rig.fetched(1);

@@ -6,6 +6,7 @@ mod following;
 mod groups;
 mod leases;
 mod logins;
+mod pacing;
 mod producing;
 mod quotas;
 mod rig;
