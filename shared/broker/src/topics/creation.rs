@@ -1,13 +1,14 @@
 //! Creating a topic takes two writes, however many partitions it has.
 
 use uuid::Uuid;
+use wadi_store::Version;
 
 use super::items::{self, IdItem, NameItem};
 use super::{Topic, TopicConfig, names};
 use crate::access::quotas;
 use crate::context::Context;
 use crate::error::Result;
-use crate::storage::Saved;
+use crate::storage::{Loaded, Saved};
 
 pub enum Creation {
     Created(Topic),
@@ -19,49 +20,46 @@ pub async fn create(cx: &Context<'_>, name: &str, partitions: i32, config: &Topi
     let mut attempt = 0;
     loop {
         cx.pace(attempt).await?;
-        match holder_of(cx, name).await? {
+        attempt += 1;
+        let (holder, read) = holder_of(cx, name).await?.map(|Loaded { value, version }| (value, version)).unzip();
+        match holder.filter(|holder| !holder.is_gone) {
             Some(holder) if !holder.deleting => return holder.into_topic().map(Creation::Exists),
-            Some(half_deleted) => super::finish_deletion(cx, half_deleted.id()?).await?,
+            Some(half_deleted) => {
+                super::finish_deletion(cx, half_deleted.id()?).await?;
+                continue;
+            }
             None => {}
         }
         quotas::reserve_partitions(cx, name, 0, partitions, false).await?;
         let topic =
             Topic { name: name.to_owned(), id: fresh_id(cx), partitions, config: config.clone(), schemas_stamp: 0 };
         super::sql::list(cx, topic.id, config).await?;
-        if claim(cx, &topic).await? {
+        if claim(cx, &topic, read).await? {
             return Ok(Creation::Created(topic));
         }
-        attempt += 1;
     }
 }
 
 /// Whether [`create`] would find the topic there. Refuses the names that it would refuse.
 pub async fn is_taken(cx: &Context<'_>, name: &str) -> Result<bool> {
-    Ok(holder_of(cx, name).await?.is_some_and(|holder| !holder.deleting))
+    Ok(holder_of(cx, name).await?.is_some_and(|holder| !holder.value.deleting))
 }
 
-async fn holder_of(cx: &Context<'_>, name: &str) -> Result<Option<NameItem>> {
+async fn holder_of(cx: &Context<'_>, name: &str) -> Result<Option<Loaded<NameItem>>> {
     names::check_new(name)?;
-    match cx.storage().get::<NameItem>(&items::name_key(name)).await?.map(|item| item.value) {
-        Some(holder) if holder.name != name && !holder.deleting => Err(names::collision(name, &holder.name)),
+    match cx.storage().get::<NameItem>(&items::name_key(name)).await? {
+        Some(Loaded { value, .. }) if value.name != name && !value.deleting => Err(names::collision(name, &value.name)),
         holder => Ok(holder),
     }
 }
 
 /// False if a rival took the name first.
-async fn claim(cx: &Context<'_>, topic: &Topic) -> Result<bool> {
+async fn claim(cx: &Context<'_>, topic: &Topic, read: Option<Version>) -> Result<bool> {
     let (id_key, name_key) = (items::id_key(topic.id), items::name_key(&topic.name));
     let by_id = IdItem { name: topic.name.clone(), deleted_partitions: None };
     // On a condition, so that a late copy of this write can't replace the tombstone.
     let Some(id_version) = cx.storage().save(&id_key, &by_id, None).await? else { return Ok(false) };
-    let by_name = NameItem {
-        name: topic.name.clone(),
-        id: topic.id.as_bytes().to_vec(),
-        partitions: topic.partitions,
-        configs: topic.config.overrides.clone(),
-        ..NameItem::default()
-    };
-    match cx.storage().try_save(&name_key, &by_name, None).await? {
+    match cx.storage().try_save(&name_key, &NameItem::from(topic), read).await? {
         Saved::Applied(_) => Ok(true),
         Saved::Overtaken => {
             Ok(cx.storage().get::<NameItem>(&name_key).await?.is_some_and(|item| item.value.has_id(topic.id)))

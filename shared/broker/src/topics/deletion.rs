@@ -11,7 +11,7 @@ use crate::access::quotas;
 use crate::context::Context;
 use crate::error::Result;
 use crate::log::{self, Partition};
-use crate::storage::{Change, ItemKey, concurrently};
+use crate::storage::{Change, ItemKey, Saved, concurrently};
 use crate::upkeep::due::{self, JobKind};
 
 /// Longer than a call may last, so that the job never runs before the topic is hidden.
@@ -38,7 +38,10 @@ pub async fn finish_deletion(cx: &Context<'_>, id: Uuid) -> Result<()> {
     loop {
         cx.pace(attempt).await?;
         let loaded = cx.storage().get::<NameItem>(&key).await?;
-        let Some(loaded) = loaded.filter(|item| item.value.has_id(id) && item.value.deleting) else { return Ok(()) };
+        let Some(loaded) = loaded.filter(|item| item.value.has_id(id) && item.value.deleting && !item.value.is_gone)
+        else {
+            return Ok(());
+        };
         let mut item = loaded.value;
         let step = item.sealed_below..item.partitions.min(item.sealed_below.saturating_add(SEALS_PER_STEP));
         item.sealed_below = step.end;
@@ -61,8 +64,19 @@ pub async fn deleted(cx: &Context<'_>, id: Uuid) -> Result<Option<i32>> {
 }
 
 async fn free(cx: &Context<'_>, id: Uuid, key: &ItemKey, item: NameItem, read: Version) -> Result<bool> {
-    let tombstone = IdItem { name: item.name, deleted_partitions: Some(item.partitions) };
+    let tombstone = IdItem { name: item.name.clone(), deleted_partitions: Some(item.partitions) };
     cx.storage().overwrite(&items::id_key(id), &tombstone).await?;
     due::schedule(cx, JobKind::PurgeTopic, &id.to_string(), cx.now_ms()).await?;
-    cx.storage().remove(key, read).await
+    let gone = NameItem { is_gone: true, configs: Default::default(), ..item };
+    Ok(matches!(cx.storage().try_save(key, &gone, Some(read)).await?, Saved::Applied(_)))
+}
+
+/// Removes a deleted topic's name item, unless a new topic has taken it. Call it long after the deletion.
+pub async fn forget_name(cx: &Context<'_>, id: Uuid) -> Result<()> {
+    let Some(name) = items::name_of(cx, id).await? else { return Ok(()) };
+    let forget = |item: Option<NameItem>| match item {
+        Some(item) if item.has_id(id) && item.is_gone => Ok((Change::Delete, ())),
+        _ => Ok((Change::Keep, ())),
+    };
+    cx.storage().update(&items::name_key(&name), forget).await
 }

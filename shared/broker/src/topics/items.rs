@@ -1,5 +1,7 @@
 //! The two items that make a topic. Partitions have none until they are written to.
 
+use bytes::Bytes;
+use prost::Message;
 use uuid::Uuid;
 
 use super::config::Overrides;
@@ -22,7 +24,7 @@ pub struct NameItem {
     pub partitions: i32,
     #[prost(btree_map = "string, string", tag = "4")]
     pub configs: Overrides,
-    /// Once set, the topic is hidden, and nothing but `sealed_below` changes.
+    /// Once set, the topic is hidden, and only its deletion goes on.
     #[prost(bool, tag = "5")]
     pub deleting: bool,
     /// How far a deletion has come.
@@ -30,6 +32,34 @@ pub struct NameItem {
     pub sealed_below: i32,
     #[prost(fixed64, tag = "7")]
     pub schemas_stamp: u64,
+    /// The deletion is over, and the name is free. The item stays for a day, since a late copy of the write that created
+    /// the topic would succeed in its absence.
+    #[prost(bool, tag = "8")]
+    pub is_gone: bool,
+}
+
+impl From<&Topic> for NameItem {
+    fn from(topic: &Topic) -> Self {
+        Self {
+            name: topic.name.clone(),
+            id: topic.id.as_bytes().to_vec(),
+            partitions: topic.partitions,
+            configs: topic.config.overrides.clone(),
+            schemas_stamp: topic.schemas_stamp,
+            ..Self::default()
+        }
+    }
+}
+
+/// For a process's cache.
+impl Topic {
+    pub fn to_bytes(&self) -> Bytes {
+        NameItem::from(self).encode_to_vec().into()
+    }
+
+    pub fn from_bytes(bytes: Bytes) -> Option<Self> {
+        NameItem::decode(bytes).ok()?.into_topic().ok()
+    }
 }
 
 impl NameItem {

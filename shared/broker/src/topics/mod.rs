@@ -20,7 +20,7 @@ use uuid::Uuid;
 pub use changes::{change, restamp, unknown};
 pub use config::TopicConfig;
 pub use creation::{Creation, create, is_taken};
-pub use deletion::{delete, deleted, finish_deletion};
+pub use deletion::{delete, deleted, finish_deletion, forget_name};
 use items::{NAMES_PARTITION, NameItem};
 
 use crate::context::Context;
@@ -55,7 +55,7 @@ pub async fn find(cx: &Context<'_>, wanted: &[TopicRef<'_>]) -> Result<Vec<Optio
 }
 
 pub async fn find_even_deleting(cx: &Context<'_>, wanted: &[TopicRef<'_>]) -> Result<Vec<Option<Topic>>> {
-    find_where(cx, wanted, |_| true).await
+    find_where(cx, wanted, |item| !item.is_gone).await
 }
 
 async fn find_where(

@@ -79,7 +79,7 @@ pub async fn purge(shift: &Shift<'_>, subject: &str) -> Result<Option<i64>> {
         }
     }
     if place.is_last_look {
-        return Ok(None);
+        return topics::forget_name(cx, place.topic_id).await.map(|()| None);
     }
     // For what a writer that had stalled wrote before it met the seal.
     let last_look = Place { next: 0, is_last_look: true, ..place };

@@ -189,3 +189,34 @@ async fn a_creator_whose_answer_was_lost_knows_its_own_topic() {
 
     assert_eq!(created, ErrorCode::NONE);
 }
+
+#[tokio::test]
+async fn race_09_a_late_copy_of_the_write_that_created_a_topic_does_not_bring_it_back() {
+    let (creator, admin) = two_nodes().await;
+    let stray = creator.tap.delay_write(writes_name);
+    assert_eq!((create(&creator, "t", 1).await, delete(&admin, "t").await), (ErrorCode::NONE, ErrorCode::NONE));
+
+    assert!(!stray.land().await);
+
+    assert_eq!((find(&admin, "t").await, delete(&admin, "t").await), (None, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION));
+    assert_eq!(create(&admin, "t", 1).await, ErrorCode::NONE);
+}
+
+#[tokio::test]
+async fn upkeep_forgets_a_deleted_name_after_a_day_unless_a_new_topic_has_it() {
+    let cluster = Cluster::new();
+    let node = cluster.node().await;
+    for name in ["gone", "reused"] {
+        assert_eq!((create(&node, name, 1).await, delete(&node, name).await), (ErrorCode::NONE, ErrorCode::NONE));
+    }
+    let new = testing::create(&node, "reused", 1, &[]).await;
+
+    for _ in 0..2 {
+        node.upkeep().await;
+        cluster.advance(26 * 3_600_000);
+    }
+
+    let cx = node.context();
+    let names = cx.storage().scan_all::<topics::NameItem>(topics::NAMES_PARTITION).await.unwrap();
+    assert_eq!((names.len(), topics::list(&cx).await.unwrap()), (1, vec![new]));
+}
