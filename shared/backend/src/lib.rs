@@ -25,6 +25,7 @@ pub async fn open(engine: &EngineUrl, flags: &HandlerFlags, access: &AccessFlags
     settings.lake = lake_options(&flags.lake)?;
     settings.has_sql = engine.is_postgres();
     settings.guesses_heads = matches!(engine, EngineUrl::S3 { .. });
+    settings.has_roomy_items = settings.guesses_heads;
     let schema_files = match flags.schema_registry().map(wadi_schema_files::locate).transpose()? {
         // A function also serves consumers, who need no schema.
         Some(location) if function::is_in_lambda() => Some(wadi_schema_files::open_unchecked(&location).await?),

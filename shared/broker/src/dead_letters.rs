@@ -127,7 +127,13 @@ pub async fn append(
     }
     parts::upload(cx, &Upload::blob_name(flush, attempt), object.into()).await?;
     let batches = candidates.into_iter().map(Ok).collect();
-    match log::append(cx, &Append { partition, flush, slot: NO_SLOT, after: None, batches }, ready(Ok(()))).await? {
+    match log::append(
+        cx,
+        &Append { partition, flush, slot: NO_SLOT, after: None, batches, voucher: None },
+        ready(Ok(())),
+    )
+    .await?
+    {
         Appended::Settled { batches, .. } => Ok(batches),
         Appended::Blocked | Appended::Fenced => Err(Error::Unavailable("the write took too long".to_owned())),
     }

@@ -16,6 +16,8 @@ pub struct Settings {
     pub has_sql: bool,
     /// Whether an append may skip reading a head that this process wrote last. It pays where few processes write.
     pub guesses_heads: bool,
+    /// Whether an item costs the same whatever its size, and as much as a blob. Small batches are then always inline.
+    pub has_roomy_items: bool,
     /// Whether every call needs a grant. If not, a call without one is the default tenant's, and may do anything there.
     pub authentication: bool,
     /// Turns on OAUTHBEARER.
@@ -50,6 +52,7 @@ impl Default for Settings {
             auto_create_topics: true,
             has_sql: false,
             guesses_heads: false,
+            has_roomy_items: false,
             authentication: false,
             tokens: None,
             front_secret: None,

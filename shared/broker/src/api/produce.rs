@@ -19,7 +19,7 @@ use super::sole_writer;
 use crate::access::quotas;
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::log::{self, Append, Appended, Candidate, Stored, Upload};
+use crate::log::{self, Append, Appended, Candidate, Stored, Upload, Voucher};
 use crate::parts;
 use crate::schemas::Screening;
 use crate::storage::{concurrently, format};
@@ -34,18 +34,22 @@ const CONNECTION_DECOMPRESSED_BYTES_MAX: usize = 256 * 1024 * 1024;
 const OBJECT_HEADER: [u8; 1] = [format::FORMAT];
 
 pub async fn handle(cx: &Context<'_>, flush: &Flush) -> Result<Flushed> {
-    let names: Vec<TopicRef<'_>> = flush.partitions.iter().map(topic_ref).collect();
-    let (topics, room) = join(sole_writer::find_topics(cx, &names), quotas::check_stored_bytes(cx)).await;
-    let (topics, room) = (topics?, room?);
+    let (found, room) = join(find_topics(cx, flush), quotas::check_stored_bytes(cx)).await;
+    let ((topics, vouchers), room) = (found?, room?);
     let denied = check_writes(cx, flush, &topics).await?;
     let mut intake = Intake::new(cx, flush, &denied, Box::pin(Screening::load(cx, &topics)).await?);
     let mut appends: Vec<Result<Append>> = Vec::with_capacity(topics.len());
-    for (slot, (share, topic)) in (0..).zip(flush.partitions.iter().zip(&topics)) {
+    for (slot, ((share, topic), voucher)) in (0..).zip(flush.partitions.iter().zip(&topics).zip(&vouchers)) {
         cx.check_deadline()?;
         appends.push(match &room {
-            Ok(()) => Box::pin(intake.take(cx, slot, share, topic.as_ref())).await,
+            Ok(()) => Box::pin(intake.take(cx, slot, share, topic.as_ref(), voucher.clone())).await,
             Err(full) => Err(full.clone()),
         });
+    }
+    // Only a commit proves a voucher, so a refusal or a dead letter can't rest on one.
+    if intake.screening.letter_bytes() > 0 || !appends.iter().all(Append::is_sound) {
+        let confirmed = concurrently(vouchers.iter().flatten().map(|voucher| voucher.confirm(cx)).collect());
+        Box::pin(confirmed).await.into_iter().collect::<Result<()>>()?;
     }
 
     if sole_writer::refuse_together(cx, &mut appends).await? {
@@ -86,6 +90,29 @@ pub async fn handle(cx: &Context<'_>, flush: &Flush) -> Result<Flushed> {
         outcome
     };
     Ok(Flushed { partitions: (0..).zip(flush.partitions.iter().zip(appended)).map(outcome).collect() })
+}
+
+/// Each share's topic, and a voucher where an append may be a single write. If all have proven ones, nothing is read.
+async fn find_topics(cx: &Context<'_>, flush: &Flush) -> Result<(Vec<Option<Topic>>, Vec<Option<Voucher>>)> {
+    let recall = |share| Voucher::recall(cx, topic_ref(share), share.partition).filter(|_| cx.sole_writer.is_none());
+    let earlier: Vec<Option<Voucher>> = flush.partitions.iter().map(recall).collect();
+    if earlier.iter().all(|voucher| voucher.as_ref().is_some_and(Voucher::is_proven)) {
+        return Ok((earlier.iter().flatten().map(|voucher| Some(voucher.topic.clone())).collect(), earlier));
+    }
+    let names: Vec<TopicRef<'_>> = flush.partitions.iter().map(topic_ref).collect();
+    let topics = sole_writer::find_topics(cx, &names).await?;
+    let begin = |((share, topic), earlier): ((&FlushPartition, &Option<Topic>), Option<Voucher>)| {
+        earlier.iter().for_each(|earlier| earlier.void(cx));
+        let topic = topic.as_ref().filter(|topic| cx.sole_writer.is_none() && may_be_inline(cx, topic))?;
+        Voucher::begin(cx, topic_ref(share), share.partition, topic, earlier)
+    };
+    let vouchers = flush.partitions.iter().zip(&topics).zip(earlier).map(begin).collect();
+    Ok((topics, vouchers))
+}
+
+/// A tenant's own key covers only its blobs.
+fn may_be_inline(cx: &Context<'_>, topic: &Topic) -> bool {
+    topic.config.inline || (cx.settings().has_roomy_items && cx.tenant().kms_key.is_none())
 }
 
 fn topic_ref(share: &FlushPartition) -> TopicRef<'_> {
@@ -135,6 +162,7 @@ impl<'a> Intake<'a> {
         slot: u32,
         share: &FlushPartition,
         topic: Option<&Topic>,
+        voucher: Option<Voucher>,
     ) -> Result<Append> {
         let partition = locate(topic_ref(share), topic, share.partition)?;
         let Some(topic) = topic.filter(|_| share.batches.len() <= FLUSH_BATCHES_PER_PARTITION_MAX) else {
@@ -145,7 +173,8 @@ impl<'a> Intake<'a> {
             checked.push(self.check(cx, slot, share, position, topic).await);
         }
         let size: usize = checked.iter().flatten().map(Batch::size).sum();
-        let is_inline = topic.config.inline && size <= INLINE_BYTES_MAX;
+        let is_inline = may_be_inline(cx, topic) && size <= INLINE_BYTES_MAX;
+        self.object.reserve(if is_inline { 0 } else { size });
         let mut candidate = |batch: Batch| {
             let upload = (!is_inline).then(|| {
                 let start = self.object.len() as u64;
@@ -155,7 +184,7 @@ impl<'a> Intake<'a> {
             Candidate { batch, upload, transaction: None }
         };
         let batches = checked.into_iter().map(|batch| batch.map(&mut candidate)).collect();
-        Ok(Append { partition, flush: self.flush.id, slot, after: share.after, batches })
+        Ok(Append { partition, flush: self.flush.id, slot, after: share.after, batches, voucher })
     }
 
     async fn check(

@@ -6,7 +6,10 @@ use wadi_protocol::ErrorCode;
 use wadi_protocol::records::Batch;
 
 use super::producers::Producers;
-use super::{Entry, Head, LoadedHead, OpenTransaction, Origin, PageRef, Partition, Place, Upload, Walk, guess, head};
+use super::{
+    Entry, Head, LoadedHead, OpenTransaction, Origin, PageRef, Partition, Place, Upload, Voucher, Walk, guess, head,
+};
+use crate::api::sole_writer::Crowd;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::leases;
@@ -26,6 +29,15 @@ pub struct Append {
     pub after: Option<TimedId>,
     /// In the flush's order. An error stands for a batch that was refused on sight.
     pub batches: Vec<Result<Candidate>>,
+    /// The topic that the batches were checked against, if the next flush may want to skip reading it.
+    pub voucher: Option<Voucher>,
+}
+
+impl Append {
+    /// Whether nothing of a share has been refused.
+    pub fn is_sound(append: &Result<Self>) -> bool {
+        append.as_ref().is_ok_and(|append| append.batches.iter().all(Result::is_ok))
+    }
 }
 
 pub struct Candidate {
@@ -75,7 +87,11 @@ pub async fn append(
     }
     let mut waits_ms = PREDECESSOR_WAITS_MS.into_iter();
     let (mut attempt, mut may_have_committed) = (0, false);
-    if let Some(guessed) = guess::recall(cx, append.partition) {
+    if append.voucher.is_some() {
+        guess::begin(cx, append.partition);
+    }
+    let is_covered = |guessed: &LoadedHead| append.voucher.as_ref().is_none_or(|voucher| voucher.covers(guessed));
+    if let Some(guessed) = guess::recall(cx, append.partition).filter(is_covered) {
         match Box::pin(try_append(cx, append, Some(guessed), attempt, uploaded.clone())).await {
             Ok(Attempt::Committed(appended)) => return Ok(appended),
             Ok(Attempt::Lost(saved)) => {
@@ -86,10 +102,14 @@ pub async fn append(
             Ok(Attempt::Over(_)) | Err(_) => {}
         }
     }
-    let mut quickest_try_ms = i64::MAX;
+    let failed = |failure: Error, is_in_doubt| if is_in_doubt { Error::Unknown(failure.to_string()) } else { failure };
+    if let Some(voucher) = &append.voucher {
+        Box::pin(voucher.confirm(cx)).await.map_err(|failure| failed(failure, may_have_committed))?;
+    }
+    let (mut crowd, mut just_read) = (Crowd::default(), None);
     loop {
         let started_ms = cx.now_ms();
-        let failure = match try_append(cx, append, None, attempt, uploaded.clone()).await {
+        let failure = match try_append(cx, append, just_read.take(), attempt, uploaded.clone()).await {
             Ok(Attempt::Over(Appended::Blocked)) => {
                 // A front names a later flush to keep a copy from committing a share that it has given up on.
                 let wait_ms = waits_ms.next().filter(|_| append.after < Some(append.flush));
@@ -102,8 +122,7 @@ pub async fn append(
             Ok(Attempt::Lost(saved)) => {
                 may_have_committed |= saved == Saved::Overtaken;
                 attempt += 1;
-                quickest_try_ms = quickest_try_ms.min(cx.now_ms() - started_ms);
-                crate::api::sole_writer::give_way(cx, attempt, quickest_try_ms).await;
+                just_read = Box::pin(crowd.give_way(cx, append.partition, cx.now_ms() - started_ms)).await;
                 continue;
             }
             Err(Error::Vanished(_)) if attempt < super::REREADS_MAX => {
@@ -112,7 +131,7 @@ pub async fn append(
             }
             Err(failure) => failure,
         };
-        return Err(if may_have_committed { Error::Unknown(failure.to_string()) } else { failure });
+        return Err(failed(failure, may_have_committed));
     }
 }
 
@@ -138,13 +157,13 @@ enum Attempt {
 async fn try_append(
     cx: &Context<'_>,
     append: &Append,
-    guessed: Option<LoadedHead>,
+    known: Option<LoadedHead>,
     attempt: u32,
     uploaded: impl Future<Output = Result<()>>,
 ) -> Result<Attempt> {
-    cx.pace(attempt).await?;
-    let mut loaded = match guessed {
-        Some(guessed) => guessed,
+    cx.pace(if known.is_some() { 0 } else { attempt }).await?;
+    let mut loaded = match known {
+        Some(known) => known,
         None => head(cx, append.partition).await?,
     };
     loaded.check_unsealed()?;
@@ -184,8 +203,10 @@ async fn try_append(
     producers.write_into(&mut loaded.head);
     loaded.head.entries.extend(entries);
     uploaded.await?;
+    let replaced = loaded.version;
     match loaded.commit(cx).await? {
-        Saved::Applied(_) => {
+        Saved::Applied(version) => {
+            append.voucher.iter().for_each(|voucher| voucher.renew(cx, replaced, version));
             leases::note_append(cx, append, &loaded, old_end, &batches);
             Ok(Attempt::Committed(Appended::Settled { log_start_offset, batches }))
         }

@@ -15,6 +15,8 @@ const HEAD_ENTRIES_MAX: usize = 12;
 /// Every write pays for the inline bytes in the head, and a page pays for its own twice: to be written and erased.
 /// For events of 500 bytes the sum is least at three to a page.
 const HEAD_INLINE_BYTES_MAX: u64 = 1536;
+/// Where size is not billed, a page costs a whole request, and a larger head next to nothing.
+const ROOMY_HEAD_INLINE_BYTES_MAX: u64 = 32 * 1024;
 /// More roots would make shallower trees and a larger head. With 6, 100,000 entries are at most 11 pages deep.
 const ROOTS_MAX: usize = 6;
 
@@ -79,7 +81,8 @@ impl LoadedHead {
 async fn spill_entries(cx: &Context<'_>, partition: Partition, head: &mut Head) -> Result<()> {
     let inline_size = |entry: &Entry| if matches!(entry.place, Some(Place::Inline(_))) { entry.size } else { 0 };
     let inline_bytes: u64 = head.entries.iter().map(inline_size).sum();
-    if head.entries.len() < HEAD_ENTRIES_MAX && inline_bytes < HEAD_INLINE_BYTES_MAX {
+    let room = if cx.settings().has_roomy_items { ROOMY_HEAD_INLINE_BYTES_MAX } else { HEAD_INLINE_BYTES_MAX };
+    if head.entries.len() < HEAD_ENTRIES_MAX && inline_bytes < room {
         return Ok(());
     }
     // A sweep that a fast clock ran early has been missed, and inline records would never list another.

@@ -1,4 +1,4 @@
-//! Where each read is a request of its own, an append starts from the head that this process last wrote.
+//! Where no upload hides the time of a read, or each is a billed request, an append starts from the head that this process last wrote.
 //!
 //! That is no different from a read followed by a stall, which the commit's condition already guards against. But only
 //! a commit proves the guess right, so any other outcome is worked out again from a read.
@@ -28,13 +28,20 @@ fn cache_key(cx: &Context<'_>, partition: Partition) -> String {
 
 /// `None` while guessing is off, for the process or for the partition.
 fn held(cx: &Context<'_>, partition: Partition) -> Option<Guess> {
-    let cached = cx.settings().guesses_heads.then(|| cx.process().cache.get(&cache_key(cx, partition)))?;
-    let guess = cached.and_then(|bytes| Guess::decode(bytes).ok()).unwrap_or_default();
+    let cached = cx.process().cache.get(&cache_key(cx, partition)).and_then(|bytes| Guess::decode(bytes).ok());
+    let guess = cached.or_else(|| cx.settings().guesses_heads.then(Guess::default))?;
     (guess.distrusted_until_ms <= cx.now_ms()).then_some(guess)
 }
 
 fn keep(cx: &Context<'_>, partition: Partition, guess: &Guess) {
     cx.process().cache.insert(cache_key(cx, partition), guess.encode_to_vec().into());
+}
+
+/// Turns guessing on for this partition.
+pub fn begin(cx: &Context<'_>, partition: Partition) {
+    if cx.process().cache.get(&cache_key(cx, partition)).is_none() {
+        keep(cx, partition, &Guess::default());
+    }
 }
 
 pub fn recall(cx: &Context<'_>, partition: Partition) -> Option<LoadedHead> {

@@ -18,6 +18,7 @@ mod search;
 pub mod testing;
 #[cfg(test)]
 mod tests;
+mod voucher;
 mod walk;
 
 use uuid::Uuid;
@@ -31,6 +32,7 @@ pub use markers::{Marker, write_marker};
 pub use producers::{Producer, producers};
 pub use read::{Plan, Reading, batches, load, plan};
 pub use search::{Found, aborts, first_at_or_after, largest_timestamp, size_bytes};
+pub use voucher::{Voucher, void_vouchers};
 pub use walk::Walk;
 
 use crate::storage::ItemKey;

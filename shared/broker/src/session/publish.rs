@@ -22,14 +22,15 @@ const METADATA_VERSION: i16 = 12;
 /// A flush is safe to send again, which also finds out what became of a write that timed out.
 const SENDS_MAX: u32 = 3;
 /// Only one writer of a head wins each round, so the rest of a crowd waits in the process, in order.
-const WRITERS_PER_QUEUE: usize = 4;
+/// A few may go at once, so that their uploads overlap.
+const WRITERS_PER_QUEUE: u32 = 4;
 const QUEUES: usize = 256;
 
 pub struct Turns([Semaphore; QUEUES]);
 
 impl Default for Turns {
     fn default() -> Self {
-        Self(std::array::from_fn(|_| Semaphore::new(WRITERS_PER_QUEUE)))
+        Self(std::array::from_fn(|_| Semaphore::new(WRITERS_PER_QUEUE as usize)))
     }
 }
 
@@ -134,7 +135,9 @@ impl Session {
         writer.topic.config.inline |= size <= INLINE_BYTES_MAX && self.tenant.kms_key.is_none();
         let first_partition = batches.first().map_or(0, |(partition, _)| *partition);
         let queue = (writer.topic.id.as_u128() as usize).wrapping_add(first_partition as usize) % QUEUES;
-        let _turn = self.broker.sessions.turns.0[queue].acquire().await;
+        let has_upload = !writer.topic.config.inline || size > INLINE_BYTES_MAX;
+        let _turn =
+            self.broker.sessions.turns.0[queue].acquire_many(if has_upload { 1 } else { WRITERS_PER_QUEUE }).await;
 
         let flush = self.flush(cx, &writer.topic, &batches);
         let share = |(partition, batches): &(i32, Vec<LaidBatch>)| Share {

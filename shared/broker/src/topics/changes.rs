@@ -8,9 +8,9 @@ use super::{Topic, names};
 use crate::access::quotas;
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::lake;
 use crate::storage::{Change, Loaded};
 use crate::upkeep::due::{self, JobKind};
+use crate::{lake, log};
 
 pub fn unknown() -> Error {
     Error::kafka(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, "This server does not host this topic or partition.")
@@ -44,8 +44,12 @@ pub async fn change(
         if after.partitions > before.partitions {
             quotas::reserve_partitions(cx, name, before.partitions, after.partitions, validate_only).await?;
         }
-        if validate_only || after == before {
+        if validate_only {
             return Ok(());
+        }
+        if after == before {
+            // An earlier try of this change may have died just after its write.
+            return log::void_vouchers(cx, before.id, before.partitions).await;
         }
         lake::before_change(cx, &before, &after).await?;
         if !after.config.cleans_like(&before.config) {
@@ -55,7 +59,7 @@ pub async fn change(
         let item = NameItem { partitions: after.partitions, configs: after.config.overrides.clone(), ..item };
         if cx.storage().save(&key, &item, Some(version)).await?.is_some() {
             lake::after_change(cx, &before, &after).await;
-            return Ok(());
+            return log::void_vouchers(cx, before.id, before.partitions).await;
         }
         attempt += 1;
     }
@@ -64,8 +68,14 @@ pub async fn change(
 /// Gives the topic a new [`Topic::schemas_stamp`], if it exists.
 pub async fn restamp(cx: &Context<'_>, name: &str) -> Result<()> {
     let stamp = |item: Option<NameItem>| match item.filter(|item| item.name == name && !item.deleting) {
-        Some(item) => Ok((Change::Put(NameItem { schemas_stamp: cx.random(), ..item }), ())),
-        None => Ok((Change::Keep, ())),
+        Some(item) => {
+            let size = (item.id()?, item.partitions);
+            Ok((Change::Put(NameItem { schemas_stamp: cx.random(), ..item }), Some(size)))
+        }
+        None => Ok((Change::Keep, None)),
     };
-    cx.storage().update(&items::name_key(name), stamp).await
+    match cx.storage().update(&items::name_key(name), stamp).await? {
+        Some((id, partitions)) => log::void_vouchers(cx, id, partitions).await,
+        None => Ok(()),
+    }
 }

@@ -95,7 +95,8 @@ impl World {
         let batch = Batch::parse(self.batch_with(keys, &options)).unwrap();
         let transaction = Some(("job".to_owned(), Ok(Admitted { number: 1, expires_ms: i64::MAX })));
         let batches = vec![Ok(Candidate { batch, upload: None, transaction })];
-        let append = Append { partition: self.partition, flush: cx.timed_id(), slot: 0, after: None, batches };
+        let append =
+            Append { partition: self.partition, flush: cx.timed_id(), slot: 0, after: None, batches, voucher: None };
         log::append(&cx, &append, std::future::ready(Ok(()))).await.unwrap();
     }
 

@@ -96,7 +96,8 @@ impl World {
         let batch = Batch::parse(self.batch(records, &options)).unwrap();
         let transaction = Some(("job".to_owned(), Ok(Admitted { number, expires_ms: i64::MAX })));
         let batches = vec![Ok(Candidate { batch, upload: None, transaction })];
-        let append = Append { partition: self.partition, flush: cx.timed_id(), slot: 0, after: None, batches };
+        let append =
+            Append { partition: self.partition, flush: cx.timed_id(), slot: 0, after: None, batches, voucher: None };
         let appended = log::append(&cx, &append, std::future::ready(Ok(()))).await.unwrap();
         assert!(matches!(appended, log::Appended::Settled { batches, .. } if batches[0].is_ok()));
     }
