@@ -132,6 +132,8 @@ def test_keys_of_confluents_serializer_binary_keys_and_http_records(start_broker
         return erase(broker, topic, *person, "--upkeep-settle-ms", "0") == {(topic, "log"): 1}
 
     assert erases_one(framed, "--key", PERSON) and erases_one(posted, "--where", f"user.email={PERSON}")
+    assert "3 keys could not be decoded" in refusal(broker, binary, "--key", "255", "--dry-run")
+    assert erase(broker, binary, "--key", "255", "--dry-run", "--undecodable", "keep") == {}
     assert erases_one(binary, "--key-hex", "00FF")
     assert erases_one(binary, "--key-base64", base64.b64encode(b"\0").decode())
 

@@ -32,8 +32,8 @@ pub struct Flags {
     /// Count what would be erased, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// What becomes of a record whose value --where can't decode
-    #[arg(long, value_name = "CHOICE", default_value = "report", conflicts_with_all = ["key", "key_hex", "key_base64"])]
+    /// What becomes of a record whose key or value can't be decoded
+    #[arg(long, value_name = "CHOICE", default_value = "report", conflicts_with_all = ["key_hex", "key_base64"])]
     undecodable: Choice,
     /// The table that the topic once had has been deleted, so it is no error to find none
     #[arg(long)]

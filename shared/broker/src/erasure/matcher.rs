@@ -66,9 +66,15 @@ impl<'a> Matcher<'a> {
         Ok(match (self.criterion, record.key.as_deref(), record.value.as_deref()) {
             (Criterion::KeyBytes(sought), Some(key), _) => of_key(key == sought.as_ref()),
             (Criterion::Key(sought), Some(key), _) if key == sought.as_bytes() => Verdict::Theirs,
-            (Criterion::Key(_), Some(key), _) => {
+            (Criterion::Key(sought), Some(key), _) => {
                 let readings = self.decoder.readings(key, &record.headers).await?;
-                of_key(self.best(readings.iter().map(String::as_str)) == Some(Presence::Equal))
+                match self.best(readings.iter().map(String::as_str)) {
+                    Some(presence) => of_key(presence == Presence::Equal),
+                    None if is_other_text(key, sought) && !self.decoder.is_framed_by(&record.headers) => {
+                        Verdict::Anothers
+                    }
+                    None => Verdict::Undecodable,
+                }
             }
             (Criterion::Field { .. }, _, Some(value)) => {
                 let readings = self.decoder.readings(value, &record.headers).await?;
@@ -94,4 +100,12 @@ impl<'a> Matcher<'a> {
     fn best<'j>(&self, readings: impl Iterator<Item = &'j str>) -> Option<Presence> {
         readings.filter_map(|json| self.sought.look_in(json, &self.paths).ok()).max()
     }
+}
+
+/// Whether a key that is not `sought` needs no schema to show that it is another's. Frames, Protobuf and binary numbers
+/// have control characters or are not UTF-8, but the length before an Avro string can pass for a letter.
+fn is_other_text(key: &[u8], sought: &str) -> bool {
+    let is_avro =
+        matches!(key, [length, rest @ ..] if usize::from(*length) == 2 * rest.len() && rest == sought.as_bytes());
+    !is_avro && str::from_utf8(key).is_ok_and(|text| !text.contains(char::is_control))
 }

@@ -45,7 +45,7 @@ pub enum Criterion {
     },
 }
 
-/// What becomes of a record whose value can't be searched for a field.
+/// What becomes of a record that can't be judged, since its key or its value can't be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Undecodable {
     /// It stays, and the erasure is not complete.
@@ -263,11 +263,15 @@ impl<'a> Run<'a> {
 
     fn conclude(mut self) -> Report {
         let places = self.report.places.clone();
+        let (what, other_cure) = match &self.order.criterion {
+            Criterion::Field { .. } => ("records", ""),
+            Criterion::Key(_) | Criterion::KeyBytes(_) => ("keys", "name a binary key with --key-hex, "),
+        };
         for ((topic, place), tally) in places.iter().filter(|_| self.order.undecodable == Undecodable::Report) {
             if let Some(first) = &tally.first_undecodable {
                 self.report.note(format!(
-                    "{topic}, {place}: {} records could not be decoded, the first at {first}: give their schema with \
-                     --schema-registry, or decide with --undecodable erase or keep",
+                    "{topic}, {place}: {} {what} could not be decoded, the first at {first}: give their schema with \
+                     --schema-registry, {other_cure}or decide with --undecodable erase or keep",
                     tally.undecodable
                 ));
             }

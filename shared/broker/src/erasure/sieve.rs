@@ -14,7 +14,7 @@ use crate::error::Result;
 pub struct Tally {
     pub erased: u64,
     pub kept: u64,
-    /// Of those two, the records whose value could not be searched for the field.
+    /// Of those two, the records that could not be judged.
     pub undecodable: u64,
     /// Of those kept, the records whose value lacks the field.
     pub without_field: u64,

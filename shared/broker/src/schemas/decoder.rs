@@ -78,6 +78,11 @@ impl<'a> Decoder<'a> {
         Ok(self.files.iter().filter_map(plain).collect())
     }
 
+    /// Whether a header says that a schema wrote the data, whatever it looks like.
+    pub fn is_framed_by(&self, headers: &[(Bytes, Option<Bytes>)]) -> bool {
+        self.part.schema_header(headers).is_some()
+    }
+
     /// Binary keys look like frames with any id, so most of those are turned down without a read.
     async fn registered(&self, id: u32) -> Result<Option<Schema>> {
         let unknown_ids = || self.unknown_ids.lock().unwrap_or_else(PoisonError::into_inner);

@@ -28,6 +28,11 @@ impl World {
         move |json| schema.encode_framed(1, json, Strings::Exact).unwrap().into()
     }
 
+    async fn write_keys(&self, keys: impl IntoIterator<Item = Bytes>) {
+        let record = |key| Record { key: Some(key), ..record(None, None, self.cluster.now_ms()) };
+        self.node.produce(TOPIC, batch_of(keys.into_iter().map(record), &BatchOptions::default())).await.unwrap();
+    }
+
     async fn write_values(&self, values: impl IntoIterator<Item = Bytes>) {
         let record = |value| Record { value: Some(value), ..record(Some("k"), None, self.cluster.now_ms()) };
         self.node.produce(TOPIC, batch_of(values.into_iter().map(record), &BatchOptions::default())).await.unwrap();
@@ -56,14 +61,42 @@ async fn a_field_is_found_in_every_format_and_a_misspelt_one_is_refused() {
 async fn a_key_is_found_behind_confluents_frame() {
     let world = World::new(&[]).await;
     let encode = world.register("events-key", Format::Avro, r#""string""#).await;
-    let keyed =
-        |key: &str| Record { key: Some(encode(&format!("{key:?}"))), ..record(None, None, world.cluster.now_ms()) };
-    world.node.produce(TOPIC, batch_of([keyed(PERSON), keyed("bo")], &BatchOptions::default())).await.unwrap();
+    world.write_keys([PERSON, "bo"].map(|key| encode(&format!("{key:?}")))).await;
 
-    assert_eq!(erased(&world.erase(&by_key()).await, TOPIC), 1);
+    let report = world.erase(&by_key()).await;
+
+    assert_eq!((erased(&report, TOPIC), report.causes), (1, vec![]));
     assert_eq!(erased(&world.erase(&order(Criterion::KeyBytes("bo".into()))).await, TOPIC), 0);
     assert_eq!(erased(&world.erase(&order(Criterion::KeyBytes(encode("\"bo\"")))).await, TOPIC), 1);
     world.assert_gone().await;
+}
+
+#[tokio::test]
+async fn keys_that_can_not_be_decoded_are_reported_kept_or_erased_as_ordered() {
+    // Its length as Avro writes it is a comma.
+    let person = "ann.erased@example.com";
+    let world = World::new(&[]).await;
+    let (plain_avro, unknown_frame) = (format!(",{person}"), format!("\0\0\0\0\x07,{person}"));
+    let keys: [&[u8]; 6] =
+        [b"bo", b"", "Zoë".as_bytes(), plain_avro.as_bytes(), unknown_frame.as_bytes(), &[0xff, 0xfe]];
+    world.write_keys(keys.map(Bytes::copy_from_slice)).await;
+    let headers = vec![(Bytes::from("__key_schema_id"), Some(Bytes::from("\0\0\0\0\x07")))];
+    let headed = Record { headers, ..record(Some("T"), None, world.cluster.now_ms()) };
+    world.node.produce(TOPIC, batch_of([headed], &BatchOptions::default())).await.unwrap();
+    let by_text = order(Criterion::Key(person.to_owned()));
+
+    let report = world.erase(&by_text).await;
+
+    let tally = &report.places[&(TOPIC.to_owned(), "log")];
+    assert_eq!((tally.erased, tally.kept, tally.undecodable), (0, 7, 4));
+    let expected = "events, log: 4 keys could not be decoded, the first at partition 0, offset 3";
+    assert!(matches!(&report.causes[..], [cause] if cause.starts_with(expected)), "{report:?}");
+    assert_eq!(world.erase(&order(Criterion::KeyBytes("cy".into()))).await.causes, [""; 0]);
+    for (undecodable, count) in [(Undecodable::Keep, 0), (Undecodable::Erase, 4)] {
+        let report = world.erase(&Order { undecodable, ..by_text.clone() }).await;
+        assert_eq!((erased(&report, TOPIC), report.causes), (count, vec![]));
+    }
+    assert_eq!(world.keys().await, ["0 bo", "1 ", "2 Zoë"]);
 }
 
 #[tokio::test]
