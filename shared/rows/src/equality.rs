@@ -1,6 +1,7 @@
 //! Whether a cell is a value that a person typed, in the spelling that `wadi cat consume` prints.
 
 use arrow_schema::{DataType, Field, Fields};
+use num_bigint::BigInt;
 use wadi_schema::inside::avro::{Clock, Moment, to_base64};
 use wadi_schema::inside::scaled;
 use wadi_schema::{Presence, Sought};
@@ -14,17 +15,32 @@ use crate::shape::DECIMAL_DIGITS_MAX;
 
 /// The column of Protobuf's `Duration`, which is written as `1.5s`.
 const SECONDS: DataType = DataType::Decimal128(28, 9);
+/// More than the text of any `confluent.type.Decimal`. Parsing a number takes time in the square of its length.
+const DECIMAL_TEXT_BYTES_MAX: usize = 2048;
 
 pub fn json_equals(json: &str, text: &str) -> bool {
     Sought::new(text).look_in(json, &[String::new()]) == Ok(Presence::Equal)
 }
 
-/// As `google.type.Date` is written.
-pub fn date_as_json(days: i64) -> Option<String> {
-    date_of(days).map(|date| format!(r#"{{"year":{},"month":{},"day":{}}}"#, date.year(), date.month(), date.day()))
+/// The `google.type.Date` or `confluent.type.Decimal` that a cell may stand for.
+pub fn message_as_json(cell: &Cell<'_>, data_type: &DataType) -> Option<String> {
+    let (value, scale): (BigInt, usize) = match (cell, data_type) {
+        (Cell::Int(days), DataType::Date32) => {
+            let date = date_of(*days)?;
+            return Some(format!(r#"{{"year":{},"month":{},"day":{}}}"#, date.year(), date.month(), date.day()));
+        }
+        (Cell::Decimal(own), DataType::Decimal128(_, scale)) => (BigInt::from(*own), usize::try_from(*scale).ok()?),
+        (Cell::Text(own), _) if own.len() <= DECIMAL_TEXT_BYTES_MAX && is_number(own) => {
+            let scale = own.split_once('.').map_or(0, |(_, fraction)| fraction.len());
+            (own.replace('.', "").parse::<BigInt>().ok()?, scale)
+        }
+        _ => return None,
+    };
+    let (bytes, precision) = (to_base64(&value.to_signed_bytes_be()), value.magnitude().to_string().len());
+    Some(format!(r#"{{"value":"{bytes}","precision":{precision},"scale":{scale}}}"#))
 }
 
-fn is_number(text: &str) -> bool {
+pub fn is_number(text: &str) -> bool {
     text.starts_with(|c: char| c == '-' || c.is_ascii_digit()) && scan::checked(text.as_bytes()) == Some(text)
 }
 
@@ -34,6 +50,13 @@ fn unscaled(text: &str, scale: u32) -> Option<i128> {
 
 fn micros(clock: Clock, text: &str) -> Option<i64> {
     text.contains(':').then(|| Moment { clock, unit_nanos: 1000 }.read(text).ok())?
+}
+
+/// A timestamp beyond the calendar is printed as its count of milliseconds or microseconds.
+fn is_count_of(own_micros: i64, text: &str) -> bool {
+    let moment = Moment { clock: Clock::Utc, unit_nanos: 1000 };
+    [0, 3].into_iter().any(|scale| unscaled(text, scale) == Some(i128::from(own_micros)))
+        && moment.print(own_micros).is_none()
 }
 
 /// For a cell that is a single value.
@@ -46,6 +69,7 @@ pub fn reads_as(cell: &Cell<'_>, data_type: &DataType, text: &str) -> bool {
         (Cell::Int(own), DataType::Timestamp(..)) => {
             parse_instant(text).is_some_and(|instant| instant.micros == *own && !instant.is_rounded)
                 || [Clock::Utc, Clock::Local].into_iter().any(|clock| micros(clock, text) == Some(*own))
+                || is_count_of(*own, text)
         }
         (Cell::Int(own), _) => {
             unscaled(text, 0) == Some((*own).into())
@@ -85,10 +109,10 @@ pub fn equals(cell: &Cell<'_>, data_type: &DataType, token: &str) -> bool {
                 && scan::members(token).count() == entries.len()
                 && scan::members(token).all(|member| has_entry(entries, entry, member))
         }
-        (Cell::Text(own), _) => own == text || (own.starts_with(['{', '[', '"']) && json_equals(own, text)),
-        (Cell::Int(days), DataType::Date32) if token.starts_with('{') => {
-            date_as_json(*days).is_some_and(|json| json_equals(&json, token))
+        _ if let Some(json) = token.strip_prefix('{').and_then(|_| message_as_json(cell, data_type)) => {
+            json_equals(&json, token)
         }
+        (Cell::Text(own), _) => own == text || (own.starts_with(['{', '[', '"']) && json_equals(own, text)),
         _ => reads_as(cell, data_type, text),
     }
 }

@@ -1,24 +1,39 @@
 //! Finds the rows that an erasure is about. It must find those whose records [`wadi_schema::Sought`] finds in the log.
+//!
+//! A row does not say which schema wrote it. So the writer keeps a value whole where its columns would hide something
+//! from this search, and what the columns still leave open is told apart from a match.
 
 use std::borrow::Borrow;
 
 use arrow_array::Array;
 use arrow_schema::{DataType, FieldRef};
-use wadi_schema::DEPTH_MAX;
+use wadi_schema::inside::Parsed;
+use wadi_schema::{DEPTH_MAX, Schema};
 
-use crate::Row;
 use crate::cell::Cell;
+use crate::codec::Codec;
 use crate::codec::json::scan;
-use crate::equality::{date_as_json, equals, json_equals, reads_as};
+use crate::equality::{equals, is_number, json_equals, message_as_json, reads_as};
 use crate::evolve::entry_fields;
 use crate::names::{self, column_name, is_column_of, top_level_name};
+use crate::shape::{Member, Shape};
+use crate::{Part, Row};
 
 pub struct Matcher {
+    strict: Search,
+    lenient: Search,
+    /// Some schema of the topic gives the field's column to another field.
+    has_namesake: bool,
+}
+
+struct Search {
     /// `None` for the key.
     path: Option<Path>,
     text: String,
     /// Whether the text is a JSON object or array, which is compared as a whole.
     is_composite: bool,
+    /// Takes text that may be JSON's `42.0` for `42`, although it may also be a string.
+    is_lenient: bool,
 }
 
 /// A field's name may hold dots, so a path is tried with each dot as the end of the first name.
@@ -33,6 +48,14 @@ struct Step {
     top_level_column: String,
     /// `None` at the path's end.
     rest: Option<usize>,
+}
+
+impl Step {
+    /// `user.id` is not the column `user_id`. A row whose schema has a dot in a name keeps its whole value.
+    fn column(&self, is_top: bool) -> Option<&str> {
+        let column = if is_top { &self.top_level_column } else { &self.column };
+        (!self.field.contains('.')).then_some(column.as_str())
+    }
 }
 
 impl Path {
@@ -67,16 +90,68 @@ impl Matcher {
 
     /// Rows whose value has `value` at a dotted path, which leads through unions, lists, maps and JSON text.
     pub fn field(path: &str, value: &str) -> Self {
-        Self::new(Some(Path::new(path)), value)
+        Self::new(Some(path), value)
     }
 
-    fn new(path: Option<Path>, text: &str) -> Self {
-        let is_composite = scan::checked(text.as_bytes()).is_some_and(|json| json.starts_with(['{', '[']));
-        Self { path, text: text.to_owned(), is_composite }
+    fn new(path: Option<&str>, text: &str) -> Self {
+        Self { strict: Search::new(path, text, false), lenient: Search::new(path, text, true), has_namesake: false }
+    }
+
+    /// For a table whose values these schemas wrote. One may have `user-id` and another `user_id`, in the same column.
+    pub fn among(self, schemas: &[Schema]) -> Self {
+        let has_namesake = schemas
+            .iter()
+            .filter_map(codec_of)
+            .any(|codec| !codec.has_ambiguous_names && self.strict.meets_namesake_among(&codec.members, Some(0), true));
+        Self { has_namesake, ..self }
     }
 
     /// It does not decode [`Row::untyped_value`] by a schema, which the caller must do too.
     pub fn matches_row(&self, row: &Row<'_>) -> bool {
+        !self.has_namesake && self.strict.finds(row)
+    }
+
+    /// Also true for a row whose columns leave it open.
+    pub fn may_match_row(&self, row: &Row<'_>) -> bool {
+        self.lenient.finds(row)
+    }
+}
+
+fn codec_of(schema: &Schema) -> Option<Codec> {
+    let variant = match schema.parsed() {
+        Parsed::Protobuf(protobuf) => protobuf.descriptor().ok()?.full_name(),
+        Parsed::Avro(_) | Parsed::Json(_) => "",
+    };
+    Codec::new(1, schema, variant, Part::Value).ok()
+}
+
+impl Search {
+    fn new(path: Option<&str>, text: &str, is_lenient: bool) -> Self {
+        let is_composite = scan::checked(text.as_bytes()).is_some_and(|json| json.starts_with(['{', '[']));
+        Self { path: path.map(Path::new), text: text.to_owned(), is_composite, is_lenient }
+    }
+
+    /// Whether the path leads through the column of a field that it does not name.
+    fn meets_namesake_among(&self, members: &[Member], at: Option<usize>, is_top: bool) -> bool {
+        members.iter().any(|member| {
+            let is_passed =
+                member.name.starts_with(names::BRANCH_PREFIX) || (is_top && member.name == names::LONE_VALUE);
+            let mut steps = self.steps(at).iter().filter(|step| step.column(is_top) == Some(member.name.as_str()));
+            (is_passed && self.meets_namesake(&member.shape, at))
+                || steps.any(|step| step.field != member.field || self.meets_namesake(&member.shape, step.rest))
+        })
+    }
+
+    fn meets_namesake(&self, shape: &Shape, at: Option<usize>) -> bool {
+        match shape {
+            Shape::Struct(members) => self.meets_namesake_among(members, at, false),
+            Shape::List(item) => self.meets_namesake(item, at),
+            Shape::Map(_, value) => self.steps(at).iter().any(|step| self.meets_namesake(value, step.rest)),
+            _ => false,
+        }
+    }
+
+    fn finds(&self, row: &Row<'_>) -> bool {
         let set = || row.columns.iter().enumerate().filter(|(at, _)| row.batch.column(*at).is_valid(row.index));
         let named = |name| set().find(|(_, column)| is_column_of(column.name(), name));
         let is_in = |(at, column): (usize, &FieldRef), path| self.is_in(&row.cell(at), column.data_type(), path);
@@ -110,9 +185,7 @@ impl Matcher {
                 }
                 _ => false,
             };
-            // `user.id` is not the column `user_id`. A row whose schema has a dot in a name keeps its whole value.
-            let is_named = !step.field.contains('.')
-                && is_column_of(column.name(), if is_top { &step.top_level_column } else { &step.column });
+            let is_named = step.column(is_top).is_some_and(|name| is_column_of(column.name(), name));
             (is_named && self.is_in(cell().borrow(), column.data_type(), step.rest))
                 || (is_extra && cell().borrow().children().iter().any(is_in_extra))
         })
@@ -136,12 +209,16 @@ impl Matcher {
                 steps.any(|step| self.is_in(value, values.data_type(), step.rest))
             }),
             (Cell::Text(text), _) if at.is_none() && *text == self.text => true,
-            // A column of JSON text can't be told from one of strings. A string of digits must be equal as it stands.
+            (Cell::Text(text), _) if at.is_none() && is_number(text) => {
+                self.is_lenient && json_equals(text, &self.text)
+            }
+            // Only a field's column can stand for a message.
+            _ if let Some(json) = at.filter(|at| *at > 0).and_then(|_| message_as_json(cell, data_type)) => {
+                self.is_in_json(&json, at, 0)
+            }
+            // A column of JSON text can't be told from one of strings.
             (Cell::Text(text), _) => scan::checked(text.as_bytes())
                 .is_some_and(|json| json.starts_with(['{', '[', '"']) && self.is_in_json(json, at, 0)),
-            (Cell::Int(days), DataType::Date32) if at.is_some() => {
-                date_as_json(*days).is_some_and(|json| self.is_in_json(&json, at, 0))
-            }
             _ => at.is_none() && reads_as(cell, data_type, &self.text),
         }
     }

@@ -28,8 +28,8 @@ pub struct Member {
     pub name: String,
     /// It gives way to a field that really has this name.
     pub is_renamed: bool,
-    /// The field's own name has one, so a path reads it as two names.
-    pub has_dot: bool,
+    /// As the schema has it.
+    pub field: String,
     pub shape: Shape,
     pub presence: Presence,
 }
@@ -45,7 +45,7 @@ pub enum Presence {
 impl Member {
     pub fn new(field: &str, shape: Shape) -> Self {
         let name = column_name(field);
-        Self { is_renamed: name != field, has_dot: field.contains('.'), name, shape, presence: Presence::Nullable }
+        Self { is_renamed: name != field, field: field.to_owned(), name, shape, presence: Presence::Nullable }
     }
 
     pub fn with(self, presence: Presence) -> Self {
@@ -72,7 +72,8 @@ impl Shape {
             Self::List(inner) | Self::Map(_, inner) => inner.has_ambiguous_names(),
             Self::Struct(members) => members.iter().any(|member| {
                 let is_shared = || members.iter().filter(|other| other.name == member.name).count() > 1;
-                member.has_dot || (member.is_renamed && is_shared()) || member.shape.has_ambiguous_names()
+                // A path reads a name with a dot as two names.
+                member.field.contains('.') || (member.is_renamed && is_shared()) || member.shape.has_ambiguous_names()
             }),
             _ => false,
         }

@@ -2,7 +2,7 @@
 
 use wadi_protocol::ErrorCode;
 use wadi_protocol::records::Record;
-use wadi_schema::{Presence, Sought};
+use wadi_schema::{Presence, Schema, Sought};
 
 use super::{Criterion, Order};
 use crate::context::Context;
@@ -25,7 +25,8 @@ pub struct Matcher<'a> {
     sought: Sought,
     /// The field's spellings, or for a key the empty path.
     paths: Vec<String>,
-    has_schema: bool,
+    /// Those of the values. Empty for a key.
+    schemas: Vec<Schema>,
 }
 
 impl<'a> Matcher<'a> {
@@ -49,16 +50,15 @@ impl<'a> Matcher<'a> {
         paths.push(path.to_owned());
         paths.sort();
         paths.dedup();
-        let has_schema = !schemas.is_empty();
-        Ok(Self { criterion: &order.criterion, decoder, sought: Sought::new(text), paths, has_schema })
+        Ok(Self { criterion: &order.criterion, decoder, sought: Sought::new(text), paths, schemas })
     }
 
     pub fn paths(&self) -> &[String] {
         &self.paths
     }
 
-    pub fn has_schema(&self) -> bool {
-        self.has_schema
+    pub fn schemas(&self) -> &[Schema] {
+        &self.schemas
     }
 
     pub async fn judge(&self, record: &Record) -> Result<Verdict> {
@@ -83,7 +83,7 @@ impl<'a> Matcher<'a> {
                     wadi_schema::Framed::split(value).map(|frame| frame.body).filter(|body| body.starts_with(b"{"));
                 let plain = str::from_utf8(body.unwrap_or(value)).ok().map(|text| text.trim_start_matches('\u{feff}'));
                 // A few bytes of Avro may happen to be a JSON number.
-                let plain = plain.filter(|text| !self.has_schema || text.trim_start().starts_with(['{', '[']));
+                let plain = plain.filter(|text| self.schemas.is_empty() || text.trim_start().starts_with(['{', '[']));
                 match self.best(readings.iter().map(String::as_str).chain(plain)) {
                     Some(Presence::Equal) => Verdict::Theirs,
                     Some(Presence::Different) => Verdict::Anothers,

@@ -17,7 +17,7 @@ use wadi_protocol::ErrorCode;
 
 use self::family::Member;
 use self::matcher::Matcher;
-pub use self::sieve::{Sieve, Tally};
+pub use self::sieve::{Likeness, Sieve, Tally};
 use crate::Broker;
 use crate::error::{Error, Result};
 use crate::log::{self, LoadedHead, Partition};
@@ -278,7 +278,7 @@ impl<'a> Run<'a> {
         }
         let sum = |count: fn(&Tally) -> u64| places.values().map(count).sum::<u64>();
         if let Criterion::Field { path, .. } = &self.order.criterion
-            && !self.matcher.has_schema()
+            && self.matcher.schemas().is_empty()
             && sum(|tally| tally.kept) > 0
             && sum(|tally| tally.with_field) == 0
         {

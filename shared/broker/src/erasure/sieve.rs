@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use wadi_protocol::records::Record;
+use wadi_schema::Schema;
 
 use super::family::Member;
 use super::matcher::{Matcher, Verdict};
@@ -31,6 +32,14 @@ impl Tally {
         self.with_field += other.with_field;
         self.first_undecodable = self.first_undecodable.take().or(other.first_undecodable);
     }
+}
+
+/// Whether a row's typed columns show the person.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Likeness {
+    None,
+    Possible,
+    Certain,
 }
 
 pub struct Sieve<'a> {
@@ -73,24 +82,33 @@ impl<'a> Sieve<'a> {
         self.matcher.paths()
     }
 
-    /// [`Self::takes`], for a table's row. `record` has what the row keeps as it was sent, and `is_theirs` is what its
-    /// typed columns say.
+    /// The topic's schemas for values, if a field is sought.
+    pub fn schemas(&self) -> &'a [Schema] {
+        self.matcher.schemas()
+    }
+
+    /// [`Self::takes`], for a table's row. `record` has what the row keeps as it was sent.
     pub async fn takes_row(
         &mut self,
         record: &Record,
-        is_theirs: bool,
+        likeness: Likeness,
         position: impl FnOnce() -> String + Send,
     ) -> Result<bool> {
         if !self.member.has_from(&self.order.topic, record) {
             return Ok(false);
         }
-        let verdict = if is_theirs { Verdict::Theirs } else { self.matcher.judge(record).await? };
+        let verdict = match likeness {
+            Likeness::Certain => Verdict::Theirs,
+            Likeness::Possible | Likeness::None => self.matcher.judge(record).await?,
+        };
+        let is_open = likeness == Likeness::Possible && verdict == Verdict::Nobodys;
+        let verdict = if is_open { Verdict::Undecodable } else { verdict };
         Ok(self.count(verdict, position))
     }
 
     /// Whether the record is to go. `position` says where it is, for a person who has to look.
     pub async fn takes(&mut self, record: &Record, position: impl FnOnce() -> String + Send) -> Result<bool> {
-        self.takes_row(record, false, position).await
+        self.takes_row(record, Likeness::None, position).await
     }
 
     fn count(&mut self, verdict: Verdict, position: impl FnOnce() -> String) -> bool {

@@ -2,7 +2,7 @@
 
 use arrow_schema::SchemaRef;
 use bytes::Bytes;
-use wadi_broker::erasure::{Criterion, Sieve};
+use wadi_broker::erasure::{Criterion, Likeness, Sieve};
 use wadi_protocol::records::Record;
 use wadi_rows::{FileWriter, Footer, Matcher, Options, Row};
 use wadi_tables::{Contents, DataFile};
@@ -22,14 +22,21 @@ pub struct Sifted {
 struct Remains {
     partition: Option<i32>,
     record: Record,
-    is_theirs: bool,
+    likeness: Likeness,
 }
 
 impl Remains {
     fn of(row: &Row<'_>, matchers: &[Matcher]) -> Self {
         let [key, value] = [row.key(), row.untyped_value()].map(|bytes| bytes.map(Bytes::copy_from_slice));
         let record = Record { offset: row.offset().unwrap_or(-1), timestamp: -1, key, value, headers: row.headers() };
-        Self { partition: row.partition(), record, is_theirs: matchers.iter().any(|it| it.matches_row(row)) }
+        let likeness = if !matchers.iter().any(|it| it.may_match_row(row)) {
+            Likeness::None
+        } else if matchers.iter().any(|it| it.matches_row(row)) {
+            Likeness::Certain
+        } else {
+            Likeness::Possible
+        };
+        Self { partition: row.partition(), record, likeness }
     }
 }
 
@@ -42,24 +49,23 @@ fn group_bytes(footer: &Footer, bytes: &Bytes, group: usize) -> Result<Bytes> {
 /// A row that gives its record back is judged just as it was in the log. Any other is judged by its columns.
 pub async fn sift(bytes: Bytes, sieve: &mut Sieve<'_>) -> Result<Sifted> {
     let (footer, mut taken, mut position) = (Footer::parse(&bytes)?, Vec::new(), 0);
+    let matchers = matchers(sieve);
     for group in 0..footer.groups().len() {
         let (part, mut rows) = (group_bytes(&footer, &bytes, group)?, Vec::new());
-        footer.scan(group, part.clone(), &mut {
-            let (matchers, rows) = (matchers(sieve), &mut rows);
-            move |row| rows.push(Remains::of(row, &matchers))
-        })?;
+        footer.scan(group, part.clone(), &mut |row| rows.push(Remains::of(row, &matchers)))?;
         if footer.is_exact() {
             for (row, record) in rows.iter_mut().zip(footer.records(group, part, i64::MIN)?) {
                 match record {
-                    Ok(record) => (row.record, row.is_theirs) = (record, false),
+                    Ok(record) => (row.record, row.likeness) = (record, Likeness::None),
                     Err(wadi_rows::Error::NotExact) => {}
                     Err(damage) => return Err(damage.into()),
                 }
             }
         }
-        for Remains { partition, record, is_theirs } in rows {
-            let place = || format!("partition {}, offset {}", partition.unwrap_or(-1), record.offset);
-            taken.extend(sieve.takes_row(&record, is_theirs, place).await?.then_some(position));
+        for Remains { partition, record, likeness } in rows {
+            let doubt = if likeness == Likeness::Possible { ", whose columns may be the person's" } else { "" };
+            let place = || format!("partition {}, offset {}{doubt}", partition.unwrap_or(-1), record.offset);
+            taken.extend(sieve.takes_row(&record, likeness, place).await?.then_some(position));
             position += 1;
         }
     }
@@ -70,7 +76,9 @@ fn matchers(sieve: &Sieve<'_>) -> Vec<Matcher> {
     match sieve.criterion() {
         Criterion::Key(text) => vec![Matcher::key(text)],
         Criterion::KeyBytes(_) => Vec::new(),
-        Criterion::Field { value, .. } => sieve.spellings().iter().map(|path| Matcher::field(path, value)).collect(),
+        Criterion::Field { value, .. } => {
+            sieve.spellings().iter().map(|path| Matcher::field(path, value).among(sieve.schemas())).collect()
+        }
     }
 }
 

@@ -86,7 +86,8 @@ pub struct Codec {
     shape: Shape,
     /// The members are the fields of `shape`, and not one column that holds it.
     is_spread: bool,
-    has_ambiguous_names: bool,
+    /// So its rows also keep their whole values.
+    pub has_ambiguous_names: bool,
     plan: Plan,
 }
 

@@ -14,6 +14,13 @@ fn found(matcher: Matcher, inputs: &[Input]) -> Vec<usize> {
     (0..inputs.len()).filter(|at| matches[*at]).collect()
 }
 
+/// The positions of the rows whose columns leave it open.
+#[track_caller]
+fn left_open(matcher: Matcher, inputs: &[Input]) -> Vec<usize> {
+    let is_open = each_row(&inexact(inputs), |row| matcher.may_match_row(row) && !matcher.matches_row(row));
+    (0..inputs.len()).filter(|at| is_open[*at]).collect()
+}
+
 /// Each path in a document, with what a person would type for the value there.
 fn values_in(token: &str, path: &str, all: &mut Vec<(String, String)>) {
     if !path.is_empty() && token != "null" {
@@ -86,6 +93,56 @@ fn well_known_messages_are_found_as_the_log_finds_them() {
             r#"{"detail": {"@type": "type.googleapis.com/Person", "email": "ann@example.com"}}"#,
         ],
     );
+}
+
+#[test]
+fn decimals_are_found_by_their_fields() {
+    let proto = schema(Format::Protobuf, DECIMALS);
+    let documents = [
+        r#"{"price": {"value": "DA==", "precision": 2, "scale": 2}}"#,
+        r#"{"price": {"value": "AQA=", "precision": 3, "scale": 2}}"#,
+        r#"{"loose": {"value": "/w==", "precision": 1, "scale": 3}}"#,
+    ];
+    check_agreement(&proto, &documents);
+    let inputs = documents.map(|json| plain(&proto, proto.encode(json, Strings::Exact).unwrap()));
+    assert_eq!(found(Matcher::field("price.value", "AQA="), &inputs), [1]);
+    assert_eq!(found(Matcher::field("loose", r#"{"value": "/w==", "precision": 1, "scale": 3}"#), &inputs), [2]);
+}
+
+#[test]
+fn what_json_text_or_the_calendar_would_hide_is_found() {
+    let tree = schema(Format::Protobuf, "syntax = 'proto3'; message M { int32 id = 1; float ratio = 2; M next = 3; }");
+    check_agreement(&tree, &[r#"{"next": {"id": 0}}"#, r#"{"next": {"id": 1, "ratio": 0.1}}"#]);
+
+    let lasting = avro(json!({"until": {"type": "long", "logicalType": "timestamp-millis"}}));
+    check_agreement(&lasting, &[r#"{"until": 253402300799000}"#, r#"{"until": 253402300799001}"#, r#"{"until": 1}"#]);
+}
+
+#[test]
+fn a_column_that_two_schemas_give_to_different_fields_settles_nothing() {
+    let version = |name: &str| {
+        let properties = json!({name: {"type": "integer"}, "n": {"type": "integer"}});
+        schema(Format::Json, &json!({"properties": {"user": {"properties": properties}}}).to_string())
+    };
+    let schemas = [version("own-id"), version("own_id")];
+    let inputs = [
+        encoded(&schemas[0], json!({"user": {"own-id": 1, "n": 1}})),
+        encoded(&schemas[1], json!({"user": {"own_id": 1}})),
+        encoded(&schemas[1], json!({"user": {"own_id": 2}})),
+    ];
+    for path in ["user.own-id", "user.own_id"] {
+        assert_eq!(left_open(Matcher::field(path, "1").among(&schemas), &inputs), [0, 1], "{path}");
+    }
+    assert_eq!(found(Matcher::field("user.n", "1").among(&schemas), &inputs), [0]);
+    assert_eq!(found(Matcher::field("user.own-id", "1").among(&schemas[..1]), &inputs[..1]), [0]);
+}
+
+#[test]
+fn text_that_may_be_the_number_in_another_spelling_is_left_open() {
+    let loose = schema(Format::Json, r#"{"properties": {"id": {"type": ["string", "number"]}}}"#);
+    let inputs = ["1.5", "1.50", "1.6"].map(|id| plain(&loose, format!(r#"{{"id": {id}}}"#)));
+    assert_eq!(found(Matcher::field("id", "1.5"), &inputs), [0]);
+    assert_eq!(left_open(Matcher::field("id", "1.5"), &inputs), [1]);
 }
 
 #[test]

@@ -21,6 +21,10 @@ use crate::*;
 
 type Input = (Record, Schemas);
 
+const DECIMALS: &str = "syntax = 'proto3'; import 'confluent/type/decimal.proto'; import 'confluent/meta.proto';
+    message M { confluent.type.Decimal loose = 1; confluent.type.Decimal price = 2 [(confluent.field_meta) = {
+      params: [{key: 'precision', value: '8'}, {key: 'scale', value: '2'}]}]; }";
+
 #[track_caller]
 fn schema(format: Format, text: &str) -> Schema {
     Schema::parse(format, text, &References::new()).unwrap_or_else(|error| panic!("{error}: {text}"))

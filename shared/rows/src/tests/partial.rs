@@ -50,6 +50,42 @@ fn a_branch_that_json_text_would_hide_is_kept() {
 }
 
 #[test]
+fn protobuf_that_its_columns_would_hide_from_an_erasure_is_kept() {
+    let schema = schema(
+        Format::Protobuf,
+        "syntax = 'proto3'; import 'google/protobuf/field_mask.proto'; import 'google/protobuf/struct.proto';
+         message M { int32 id = 1; optional float ratio = 2; M next = 3; google.protobuf.FieldMask mask = 4;
+           google.protobuf.Value free = 5; }",
+    );
+    let shown = [json!({"id": 0, "ratio": 0.1}), json!({"next": {"id": 1}}), json!({"free": 1.5}), json!({"free": {}})];
+    assert_eq!(kept_whole(&shown.map(|value| encoded(&schema, value))), [false; 4]);
+    let hidden = [
+        json!({"next": {"id": 0}}),
+        json!({"next": {"id": 1, "ratio": 0.1}}),
+        json!({"mask": "a,b"}),
+        json!({"free": 42}),
+    ];
+    assert_eq!(kept_whole(&hidden.map(|value| encoded(&schema, value))), [true; 4]);
+}
+
+#[test]
+fn a_decimal_whose_fields_do_not_follow_from_its_column_is_kept() {
+    let schema = schema(Format::Protobuf, DECIMALS);
+    let price = |(value, precision, scale): (&str, u32, i32)| {
+        encoded(&schema, json!({"price": {"value": value, "precision": precision, "scale": scale}}))
+    };
+    let prices = [("DA==", 2, 2), ("DA==", 2, 1), ("DA==", 8, 2), ("AAw=", 2, 2)];
+    assert_eq!(kept_whole(&prices.map(price)), [false, true, true, true]);
+}
+
+#[test]
+fn a_time_outside_the_day_is_kept() {
+    let schema = avro(json!({"at": {"type": "int", "logicalType": "time-millis"}}));
+    let (one, minus_one) = (plain(&schema, [2]), plain(&schema, [1]));
+    assert_eq!(kept_whole(&[one, minus_one]), [false, true]);
+}
+
+#[test]
 fn a_container_files_own_schema_adds_no_column() {
     let declare = |count: &str, more: Option<String>| {
         let fields = std::iter::once(("count".to_owned(), count)).chain(more.map(|name| (name, "int")));

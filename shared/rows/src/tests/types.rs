@@ -40,7 +40,7 @@ fn recursion_becomes_json_text() {
     let input = encoded(&tree, json!({"n": 1, "children": {"a": {"n": 2}}}));
     check(
         &[input],
-        "n: int32, children: map{key: utf8, value: utf8}",
+        "n: int32, children: map{key: utf8, value: utf8}, kafka_value_bytes: binary",
         json!([{"n": 1, "children": {"a": r#"{"n":2}"#}}]),
     );
 
@@ -74,7 +74,8 @@ fn well_known_messages_are_single_columns() {
         "loose": {"value": "/w==", "scale": 3}, "price": {"value": "DA==", "precision": 2, "scale": 1}});
     check(
         &[encoded(&schema, value), encoded(&schema, json!({"loose": {"value": "DA==", "scale": -2}}))],
-        "took: decimal128(28, 9), count: int32, any: utf8, day: date32, loose: utf8, price: decimal128(8, 2)",
+        "took: decimal128(28, 9), count: int32, any: utf8, day: date32, loose: utf8, price: decimal128(8, 2), \
+         kafka_value_bytes: binary",
         json!([{"took": "-1500000000", "count": 0, "any": r#"{"a":[true]}"#, "day": 2, "loose": "-0.001", "price": "120"},
             {"loose": "1200"}]),
     );

@@ -10,6 +10,8 @@ use crate::cell::Cell;
 use crate::codec::{Decoding, time_out_of_range};
 use crate::shape::Shape;
 
+const MICROS_PER_DAY: i64 = 86_400_000_000;
+
 pub fn decode<'a>(avro: &'a Avro, shape: &Shape, data: &'a [u8], decoding: &mut Decoding) -> Result<Cell<'a>, Invalid> {
     Decoder { avro, decoding }.cell(avro.root, shape, &mut Reader(data))
 }
@@ -97,7 +99,12 @@ impl<'a> Decoder<'a, '_> {
                 self.decoding.hint_nanos(count.rem_euclid(NANOS_PER_MICRO));
                 Ok(count.div_euclid(NANOS_PER_MICRO))
             }
-            (_, unit_micros) => count.checked_mul(unit_micros).ok_or_else(time_out_of_range),
+            (clock, unit_micros) => {
+                let micros = count.checked_mul(unit_micros).ok_or_else(time_out_of_range)?;
+                // Such a time is printed as its count, whose unit the column does not tell.
+                self.decoding.shown_in_part(clock == Clock::TimeOfDay && !(0..MICROS_PER_DAY).contains(&micros));
+                Ok(micros)
+            }
         }
     }
 

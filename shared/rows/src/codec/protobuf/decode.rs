@@ -152,6 +152,8 @@ fn field_cell<'a>(field: &Field, wires: &[Wire<'a>], decoding: &mut Decoding) ->
         let name = utf8(url.bytes)?.rsplit('/').next().unwrap_or_default();
         decoding.shown_in_part(field.descriptor.parent_pool().get_message_by_name(name).is_some());
     }
+    // An erasure seeks a mask as the one string that is printed for it.
+    decoding.shown_in_part(field.is_a_mask);
     match field.count {
         Count::Optional if wires.is_empty() => Ok(Cell::Null),
         Count::Optional | Count::Implicit | Count::InEntry => cell(&field.plan, wires, decoding),
@@ -169,13 +171,20 @@ fn json(descriptor: &MessageDescriptor, data: &[u8], decoding: &mut Decoding) ->
         return Ok(None);
     }
     // By way of a `Value`, which sorts what the message holds in hash maps.
-    Ok(message.serialize_with_options(serde_json::value::Serializer, &AS_JSON).ok().map(|json| json.to_string()))
+    let Ok(json) = message.serialize_with_options(serde_json::value::Serializer, &AS_JSON) else { return Ok(None) };
+    // An erasure compares this column as text, and `42.0` is not `42`.
+    decoding.shown_in_part(json.as_f64().is_some_and(|number| number.fract() == 0.0));
+    Ok(Some(json.to_string()))
 }
 
-/// Printing an `Any` would parse its bytes, to any depth. This also pays for names, and notes unknown fields.
+/// Printing an `Any` would parse its bytes, to any depth. This also pays for names, and notes what the text would
+/// hide: unknown fields, defaults, and the digits of a `float`, which it widens.
 fn is_printable(message: &DynamicMessage, decoding: &mut Decoding) -> Result<bool, Invalid> {
     decoding.is_lossy |= message.unknown_fields().next().is_some();
-    let mut is_fine = message.descriptor().full_name() != "google.protobuf.Any";
+    let descriptor = message.descriptor();
+    let has_default = descriptor.fields().any(|field| !field.supports_presence() && !message.has_field(&field));
+    decoding.shown_in_part(has_default && descriptor.package_name() != "google.protobuf");
+    let mut is_fine = descriptor.full_name() != "google.protobuf.Any";
     let own = message.fields().map(|(field, value)| (field.name().len(), field.kind(), value));
     let extensions = message.extensions().map(|(field, value)| (field.full_name().len(), field.kind(), value));
     for (name_bytes, kind, value) in own.chain(extensions) {
@@ -190,6 +199,7 @@ fn is_printable(message: &DynamicMessage, decoding: &mut Decoding) -> Result<boo
         for item in items {
             match (item, &kind) {
                 (Value::Message(inner), _) => is_fine &= is_printable(inner, decoding)?,
+                (Value::F32(_), _) => decoding.shown_in_part(true),
                 (Value::EnumNumber(number), Kind::Enum(listed)) if let Some(symbol) = listed.get_value(*number) => {
                     decoding.budget.spend_on_text(symbol.name())?;
                 }

@@ -91,6 +91,7 @@ impl Known {
                 decoding.hint(*precision);
                 decoding.hint(*scale);
                 decoding.budget.spend(scale.unsigned_abs() as usize / 16)?;
+                decoding.shown_in_part(!is_usual_decimal(bytes, *precision, *scale, declared));
                 decimal(bytes, *scale, declared)
             }
             _ => None,
@@ -126,8 +127,21 @@ impl Known {
     }
 }
 
+/// How many digits the column has after the point.
+fn places_of(scale: i64, declared: Option<(u32, u32)>) -> i64 {
+    declared.map_or(scale.max(0), |(_, places)| places.into())
+}
+
+/// Whether these are the fields that an erasure infers from the column, in [`crate::equality::message_as_json`].
+fn is_usual_decimal(bytes: &[u8], precision: i64, scale: i64, declared: Option<(u32, u32)>) -> bool {
+    let value = BigInt::from_signed_bytes_be(bytes);
+    scale == places_of(scale, declared)
+        && value.to_signed_bytes_be() == bytes
+        && precision == value.magnitude().to_string().len() as i64
+}
+
 fn decimal(bytes: &[u8], scale: i64, declared: Option<(u32, u32)>) -> Option<Cell<'static>> {
-    let places = declared.map_or(scale.max(0), |(_, places)| places.into());
+    let places = places_of(scale, declared);
     let value = rescaled(BigInt::from_signed_bytes_be(bytes), scale, places)?;
     match declared {
         None => Some(Cell::text(print_decimal(&value.to_signed_bytes_be(), places as u32))),

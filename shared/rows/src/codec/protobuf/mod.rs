@@ -35,6 +35,8 @@ pub struct Field {
     oneof: Option<i32>,
     /// It is the `type_url` of an `Any`.
     names_a_type: bool,
+    /// It is the `paths` of a `FieldMask`.
+    is_a_mask: bool,
     plan: Plan,
 }
 
@@ -125,7 +127,8 @@ impl Planner<'_> {
         let wire_type = wire_type_of(&descriptor);
         let member = Member::new(descriptor.name(), shape);
         let names_a_type = descriptor.full_name() == "google.protobuf.Any.type_url";
+        let is_a_mask = descriptor.full_name() == "google.protobuf.FieldMask.paths";
         let number = descriptor.number().into();
-        Some((Field { number, descriptor, wire_type, count, oneof, names_a_type, plan }, member))
+        Some((Field { number, descriptor, wire_type, count, oneof, names_a_type, is_a_mask, plan }, member))
     }
 }
