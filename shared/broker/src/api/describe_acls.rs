@@ -18,7 +18,7 @@ pub async fn handle(cx: &Context<'_>, _: Caller<'_>, request: &Request) -> Resul
         permission_type: request.permission_type.into(),
     };
     filter.check()?;
-    let mut matching = acls::list(cx, 0).await?;
+    let mut matching = acls::list(cx).await?;
     matching.retain(|acl| filter.matches(acl));
     let same_resource = |one: &Acl, other: &Acl| {
         (one.resource_type, &one.resource_name, one.pattern_type)

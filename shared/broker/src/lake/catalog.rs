@@ -56,7 +56,7 @@ impl Session {
     pub async fn lake_tables(&self) -> Result<Vec<String>> {
         let cx = self.context();
         let pointers = cx.storage().scan_all::<Pointer>(PARTITION).await?;
-        let permits = Permits::load(&cx, 0, self.host(), 0).await?;
+        let permits = Permits::load(&cx, 0, self.host()).await?;
         let mut names: Vec<String> = pointers.into_iter().map(|(_, item)| item.value.name).collect();
         names.retain(|name| permits.allow(Operation::Describe, Resource::Topic, name));
         names.sort();

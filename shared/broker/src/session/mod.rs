@@ -19,7 +19,7 @@ pub use login::Credential;
 pub use publish::{Fate, Publication, Published, Refusal, Share};
 
 use crate::Broker;
-use crate::access::acls::{ACLS_AGE_MS_MAX, Operation, Permits, Resource};
+use crate::access::acls::{Operation, Permits, Resource};
 use crate::access::audit::{audit, shortened};
 use crate::access::{Principal, Tenant};
 use crate::context::Context;
@@ -62,10 +62,8 @@ impl Session {
     /// Checks an ACL, and audits a denial.
     pub async fn require(&self, operation: Operation, resource: Resource, name: &str) -> Result<()> {
         let cx = self.context();
-        if Permits::load(&cx, 0, &self.host, ACLS_AGE_MS_MAX).await?.allow(operation, resource, name) {
-            return Ok(());
-        }
-        Permits::load(&cx, 0, &self.host, 0).await?.require(operation, resource, name)
+        let permits = Permits::load_recent(&cx, 0, &self.host, |it| it.allow(operation, resource, name)).await?;
+        permits.require(operation, resource, name)
     }
 
     /// A write-only token is public. ACLs would show it an empty listing, but only after reading all that it leaves out.

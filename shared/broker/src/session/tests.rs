@@ -6,7 +6,7 @@ use wadi_protocol::records::Record;
 use wadi_store::testing::{Fault, Kind, Operation as Seen, Tap};
 
 use super::*;
-use crate::access::acls::{self, Acl};
+use crate::access::acls::{self, ACLS_AGE_MS_MAX, Acl};
 use crate::access::testing::PASSWORD;
 use crate::access::{STATUS_AGE_MS_MAX, tenants};
 use crate::log::testing::record;

@@ -5,7 +5,7 @@ use wadi_protocol::{ApiKey, Request, Response};
 
 use crate::access::acls::Operation::{self, Describe, Read};
 use crate::access::acls::Resource::{self, Group, Topic};
-use crate::access::acls::{self, ACLS_AGE_MS_MAX, Acl, Permits};
+use crate::access::acls::{self, Acl, Permits};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::topics::{self, TopicRef};
@@ -16,13 +16,7 @@ pub async fn serve_group(cx: &Context<'_>, call: &GroupCall) -> Result<Vec<Answe
         return groups::serve(cx, call).await;
     }
     let decoded = call.requests.iter().map(api::decode).collect::<Result<Vec<_>>>()?;
-    let mut acls = acls::list(cx, ACLS_AGE_MS_MAX).await?;
-    let is_allowed = |(caller, request): &(api::Caller<'_>, Request)| {
-        permits(cx, caller.envelope, &acls).is_ok_and(|permits| lacks(&permits, &call.group_id, request).is_none())
-    };
-    if !decoded.iter().all(is_allowed) {
-        acls = acls::list(cx, 0).await?;
-    }
+    let acls = acls::consult(cx, |acls, _| acls, |acls| allow_all(cx, acls, &call.group_id, &decoded)).await?;
 
     let mut allowed = GroupCall { requests: Vec::new(), ..call.clone() };
     let mut refusals = Vec::with_capacity(decoded.len());
@@ -55,6 +49,12 @@ pub async fn serve_group(cx: &Context<'_>, call: &GroupCall) -> Result<Vec<Answe
         });
     }
     Ok(answers)
+}
+
+fn allow_all(cx: &Context<'_>, acls: &[Acl], group_id: &str, requests: &[(api::Caller<'_>, Request)]) -> bool {
+    requests.iter().all(|(caller, request)| {
+        permits(cx, caller.envelope, acls).is_ok_and(|permits| lacks(&permits, group_id, request).is_none())
+    })
 }
 
 fn permits<'a>(cx: &'a Context<'_>, request: &'a KafkaRequest, acls: &[Acl]) -> Result<Permits<'a>> {

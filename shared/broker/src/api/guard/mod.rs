@@ -13,13 +13,14 @@ mod writes;
 use std::collections::BTreeMap;
 
 use uuid::Uuid;
+use wadi_protocol::messages::fetch;
 use wadi_protocol::{ApiKey, ErrorCode, Request};
 
 pub use membership::serve_group;
 pub use writes::check_writes;
 
 use super::{Caller, Outcome, dispatch};
-use crate::access::acls::{ACLS_AGE_MS_MAX, Operation, Permits, Resource};
+use crate::access::acls::{Operation, Permits, Resource};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::topics::{self, TopicRef};
@@ -29,19 +30,16 @@ type Names = BTreeMap<Uuid, String>;
 
 pub async fn serve(cx: &Context<'_>, caller: Caller<'_>, request: &Request) -> Result<Outcome> {
     let (grant, host) = (caller.envelope.grant, &caller.envelope.client_host);
-    let is_frequent = request.api_key() == ApiKey::Fetch;
-    let mut permits = Permits::load(cx, grant, host, if is_frequent { ACLS_AGE_MS_MAX } else { 0 }).await?;
-    let outcome = if permits.principal.is_admin {
+    let principal = cx.principal(grant)?;
+    let outcome = if principal.is_admin {
+        let permits = Permits::new(cx, principal, host, &[]);
         dispatch(cx, caller, request, &permits).await?
     } else {
         let names = topics::names_of_ids(cx, &topic_ids(request)).await?;
-        // A recent read may let a consumer in, and only a fresh one shuts it out.
-        if let Request::Fetch(fetch) = request {
-            let mut asked = names.values().chain(fetch.topics.iter().map(|it| &it.topic).filter(|it| !it.is_empty()));
-            if !asked.all(|name| permits.allow(Operation::Read, Resource::Topic, name)) {
-                permits = Permits::load(cx, grant, host, 0).await?;
-            }
-        }
+        let permits = match request {
+            Request::Fetch(fetch) => Permits::load_recent(cx, grant, host, |it| allow_fetch(it, &names, fetch)).await?,
+            _ => Permits::load(cx, grant, host).await?,
+        };
         let mut allowed = request.clone();
         let refusals = requests::screen(&permits, &names, caller.version, &mut allowed)?;
         let refuse =
@@ -64,9 +62,14 @@ pub async fn serve(cx: &Context<'_>, caller: Caller<'_>, request: &Request) -> R
         outcome
     };
     if let Outcome::Respond(response) = &outcome {
-        changes::record(cx, permits.principal, host, request, response);
+        changes::record(cx, principal, host, request, response);
     }
     Ok(outcome)
+}
+
+fn allow_fetch(permits: &Permits<'_>, names: &Names, request: &fetch::Request) -> bool {
+    let named = request.topics.iter().map(|it| &it.topic).filter(|name| !name.is_empty());
+    names.values().chain(named).all(|name| permits.allow(Operation::Read, Resource::Topic, name))
 }
 
 fn topic_ids(request: &Request) -> Vec<TopicRef<'_>> {

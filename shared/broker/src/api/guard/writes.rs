@@ -6,7 +6,7 @@ use wadi_envelope::{Flush, FlushProducer};
 
 use crate::access::acls::Operation::Write;
 use crate::access::acls::Resource::{self, Topic, TransactionalId};
-use crate::access::acls::{self, ACLS_AGE_MS_MAX, Acl, Permits};
+use crate::access::acls::{self, Acl, Permits};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::topics;
@@ -18,12 +18,10 @@ pub async fn check_writes(
     topics: &[Option<topics::Topic>],
 ) -> Result<BTreeMap<(u32, usize), Error>> {
     let is_admin = |producer: &FlushProducer| cx.principal(producer.grant).is_ok_and(|principal| principal.is_admin);
-    if flush.producers.iter().all(is_admin)
-        || refusals(cx, flush, topics, &acls::list(cx, ACLS_AGE_MS_MAX).await?, false).is_empty()
-    {
+    if flush.producers.iter().all(is_admin) {
         return Ok(BTreeMap::new());
     }
-    Ok(refusals(cx, flush, topics, &acls::list(cx, 0).await?, true))
+    acls::consult(cx, |acls, is_final| refusals(cx, flush, topics, &acls, is_final), |refused| refused.is_empty()).await
 }
 
 fn refusals(

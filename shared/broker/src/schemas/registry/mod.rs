@@ -42,7 +42,7 @@ impl<'a> Registry<'a> {
     }
 
     async fn permits(&self) -> Result<Permits<'_>> {
-        Ok(Permits::load(&self.cx, 0, self.host, 0).await?)
+        Ok(Permits::load(&self.cx, 0, self.host).await?)
     }
 
     /// `None` is the registry as a whole.
