@@ -4,9 +4,10 @@ use aws_lc_rs::hmac;
 use bytes::Bytes;
 use prost::Message;
 
+use crate::cluster::fixed_on_first_use;
 use crate::context::Context;
 use crate::error::Result;
-use crate::storage::{Change, ItemKey};
+use crate::storage::ItemKey;
 
 const TAG_BYTES: usize = 32;
 
@@ -32,17 +33,8 @@ impl Signer {
     /// The key is made on first use. It is in the table, which a front has no right to read.
     pub async fn load(cx: &Context<'_>) -> Result<Self> {
         let item_key = ItemKey::new("keys", "grants");
-        let key = match cx.global_lists().get_immutable::<KeyItem>(&item_key).await? {
-            Some(item) => item.key,
-            None => {
-                let fresh = cx.random_bytes(TAG_BYTES);
-                let first_wins = |stored: Option<KeyItem>| match stored {
-                    Some(item) => Ok((Change::Keep, item.key)),
-                    None => Ok((Change::Put(KeyItem { key: fresh.clone() }), fresh.clone())),
-                };
-                cx.global_lists().update(&item_key, first_wins).await?
-            }
-        };
+        let make = || KeyItem { key: cx.random_bytes(TAG_BYTES) };
+        let KeyItem { key } = fixed_on_first_use(cx.global_lists(), &item_key, make).await?;
         Ok(Self(hmac::Key::new(hmac::HMAC_SHA256, &key)))
     }
 
