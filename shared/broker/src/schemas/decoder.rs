@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use bytes::Bytes;
 use uuid::Uuid;
-use wadi_schema::{Format, Framed, LoadError, Schema};
+use wadi_schema::{Format, Framed, Schema};
 
 use super::Part;
 use super::registry::items::{self, Root, Subject};
@@ -29,17 +29,9 @@ impl<'a> Decoder<'a> {
     pub async fn load(cx: Context<'a>, topic: &str, part: Part) -> Result<Self> {
         let topics: Vec<String> = [topic].into_iter().chain(topic.strip_suffix(".dlq")).map(str::to_owned).collect();
         let mut files = Vec::new();
-        if let Some(catalog) = &cx.schemas().files {
-            let tenant = Some(cx.tenant()).filter(|tenant| !tenant.is_default()).map(|tenant| tenant.name());
-            for topic in &topics {
-                let file = catalog.topic(tenant, topic, cx.now_ms()).await.map_err(|failure| match failure {
-                    LoadError::Broken(cause) => Error::Unreadable(cause),
-                    LoadError::Unavailable(cause) => Error::Unavailable(cause),
-                })?;
-                files.extend(
-                    file.and_then(|file| if part == Part::Key { file.key.clone() } else { file.value.clone() }),
-                );
-            }
+        for topic in &topics {
+            let file = super::files::of_topic(&cx, topic, Error::Unreadable).await?;
+            files.extend(file.and_then(|file| if part == Part::Key { file.key.clone() } else { file.value.clone() }));
         }
         Ok(Self { cx, part, topics, files, unknown_ids: Mutex::default() })
     }

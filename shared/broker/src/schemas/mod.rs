@@ -2,6 +2,7 @@
 
 mod dead_letters;
 mod decoder;
+mod files;
 mod gate;
 mod memory;
 pub mod registry;

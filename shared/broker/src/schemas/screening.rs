@@ -9,7 +9,7 @@ use bytes::Bytes;
 use uuid::Uuid;
 use wadi_protocol::ErrorCode;
 use wadi_protocol::records::{self, Batch, BatchError, Budget, RECORD_ERRORS_MAX, Record, Rejection, Rules};
-use wadi_schema::{LoadError, TopicSchema};
+use wadi_schema::TopicSchema;
 
 use super::dead_letters::{self, Fault, Letters};
 use super::gate::Gate;
@@ -66,15 +66,11 @@ async fn subjects(
 }
 
 async fn file(cx: &Context<'_>, topic: &Topic) -> Result<Option<Arc<TopicSchema>>> {
-    let Some(files) = &cx.schemas().files else { return Ok(None) };
-    let tenant = Some(cx.tenant()).filter(|tenant| !tenant.is_default()).map(|tenant| tenant.name());
-    files.topic(tenant, &topic.name, cx.now_ms()).await.map_err(|failure| match failure {
-        LoadError::Broken(cause) => {
-            tracing::warn!(tenant = cx.tenant().name(), topic = topic.name, cause, "a topic refuses all records");
-            Error::kafka(ErrorCode::INVALID_RECORD, format!("No record can be checked, because {cause}"))
-        }
-        LoadError::Unavailable(cause) => Error::Unavailable(cause),
-    })
+    let refusal = |cause: String| {
+        tracing::warn!(tenant = cx.tenant().name(), topic = topic.name, cause, "a topic refuses all records");
+        Error::kafka(ErrorCode::INVALID_RECORD, format!("No record can be checked, because {cause}"))
+    };
+    super::files::of_topic(cx, &topic.name, refusal).await
 }
 
 impl Screening {

@@ -1,7 +1,7 @@
 //! The schemas that a table's writer may need for a topic's records.
 
 use uuid::Uuid;
-use wadi_schema::{LoadError, Schema, Source};
+use wadi_schema::{Schema, Source};
 use wadi_store::ITEM_BYTES_MAX;
 
 use super::Part;
@@ -33,12 +33,7 @@ impl LakeTopic {
     /// Remembers the file as it is now. A broken one is an error that names it.
     pub async fn file_schemas(&self) -> Result<FileSchemas> {
         let cx = self.cx();
-        let Some(files) = &cx.schemas().files else { return Ok(FileSchemas::default()) };
-        let tenant = Some(cx.tenant()).filter(|tenant| !tenant.is_default()).map(|tenant| tenant.name());
-        let file = files.topic(tenant, self.name(), cx.now_ms()).await.map_err(|failure| match failure {
-            LoadError::Broken(cause) => Error::Unreadable(cause),
-            LoadError::Unavailable(cause) => Error::Unavailable(cause),
-        })?;
+        let file = super::files::of_topic(&cx, self.name(), Error::Unreadable).await?;
         let Some(file) = file else { return Ok(FileSchemas::default()) };
         Ok(FileSchemas {
             key: versions(&cx, self.name(), Part::Key, file.key.clone()).await?,
