@@ -8,6 +8,7 @@ mod lease;
 mod port;
 mod tasks;
 mod watch;
+mod workers;
 
 pub use lease::Lease;
 pub use port::{Nudge, Nudger, Nudges};

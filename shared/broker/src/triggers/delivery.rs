@@ -1,4 +1,4 @@
-//! Works one task: delivers a partition's records, batch after batch, until it has caught up.
+//! Delivers a partition's records, batch after batch, until it has caught up.
 //!
 //! An offset is committed only after its batch was taken or stored as dead letters, and the next batch starts only from
 //! the committed offset. That gives at least once and order. The lease only keeps two runners from overlapping.
@@ -13,148 +13,29 @@ use super::dead_letters::{self, Letters};
 use super::definition::{self, BACKOFF_MS_MAX, Trigger};
 use super::event::{EVENT_BYTES_MAX, Event};
 use super::reader::Reader;
-use super::{Courier, Delivery, TRIGGERS_WORKER, Undelivered, lifecycle};
-use crate::Broker;
+use super::runner::Runner;
+use super::{Delivery, Undelivered, lifecycle};
 use crate::access::{STATUS_AGE_MS_MAX, tenants};
 use crate::context::Context;
 use crate::dead_letters::shortened;
 use crate::error::{Error, Result};
 use crate::log::{self, LoadedHead, Partition, REREADS_MAX};
-use crate::nudges::{self, Lease, Setback, Task};
+use crate::nudges::{self, Lease, Setback};
 use crate::offsets::{self, Advance, Offset};
 
-/// For the storage requests before a delivery, and again for those after it.
-const STEP_MS_MAX: i64 = 20_000;
 /// How long a runner that has caught up with a stream goes on looking, which spares the writers a nudge for each flush.
 const LINGER_MS: i64 = 1_000;
-const POLL_MS: i64 = 200;
+pub const POLL_MS: i64 = 200;
 /// For the reads between the end of a wait and its delivery.
 const WAIT_MARGIN_MS: i64 = 5_000;
 /// After this a busy partition lets others have its slot.
 const TURN_MS: i64 = 2_000;
 /// How far ahead a partition that waits for a slot renews its lease.
 const QUEUED_MS: i64 = 30_000;
-/// A function is billed while it waits, so a longer back-off is left to the schedule.
-const WAIT_MS_MAX: i64 = 64_000;
-const STORAGE_BACKOFF_MS: i64 = 1_000;
 const SUSPENDED_MS: i64 = STATUS_AGE_MS_MAX;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TaskProgress {
-    /// It is done, in other hands, or left to the schedule.
-    Settled,
-    /// The time ran out first. Run it again.
-    MoreDue,
-}
-
-impl Broker {
-    /// Works a task that a [`Nudge`](crate::Nudge) named, and starts no delivery that could outlast `budget`. Safe to
-    /// run twice at once, or to drop.
-    pub fn deliver<'a>(
-        &'a self,
-        courier: &'a Courier,
-        task: &'a str,
-        budget: Duration,
-    ) -> BoxFuture<'a, Result<TaskProgress>> {
-        self.work_task(courier, task, budget).boxed()
-    }
-
-    async fn work_task(&self, courier: &Courier, task: &str, budget: Duration) -> Result<TaskProgress> {
-        let clock = &self.process.clock;
-        let stop_ms = clock.now_ms().saturating_add(i64::try_from(budget.as_millis()).unwrap_or(i64::MAX));
-        let runner = Runner { broker: self, courier, stop_ms };
-        while let Some(mut visit) = runner.start(task).boxed().await? {
-            let Some(again_ms) = visit.work().boxed().await? else { break };
-            if again_ms - clock.now_ms() > WAIT_MS_MAX {
-                break;
-            }
-            if visit.is_out_of_time || again_ms >= stop_ms {
-                return Ok(TaskProgress::MoreDue);
-            }
-            while clock.now_ms() < again_ms && !courier.is_stopping() {
-                clock.sleep(Duration::from_millis((again_ms - clock.now_ms()).clamp(1, POLL_MS).unsigned_abs())).await;
-            }
-        }
-        Ok(TaskProgress::Settled)
-    }
-
-    /// Nudges for every task of a trigger or a table that is due and in nobody's hands. For the schedule.
-    pub async fn nudge_overdue(&self) -> Result<()> {
-        let cx = Context::without_tenant(&self.process, self.process.clock.now_ms() + STEP_MS_MAX);
-        let triggers = nudges::nudge_overdue(&cx, TRIGGERS_WORKER).await;
-        if self.lake_options().is_some() {
-            nudges::nudge_overdue(&cx, crate::lake::LAKE_WORKER).await?;
-        }
-        triggers
-    }
-
-    /// Without one, tasks wait for a broker that has. Only the first call counts.
-    pub fn connect_nudger(&self, nudger: std::sync::Arc<dyn crate::Nudger>) {
-        self.process.nudges.connect(nudger);
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Runner<'a> {
-    broker: &'a Broker,
-    courier: &'a Courier,
-    stop_ms: i64,
-}
-
-impl<'a> Runner<'a> {
-    fn now_ms(self) -> i64 {
-        self.broker.process.clock.now_ms()
-    }
-
-    fn outside(self) -> Context<'a> {
-        Context::without_tenant(&self.broker.process, self.now_ms() + STEP_MS_MAX)
-    }
-
-    /// The same tenant, with a new deadline.
-    fn renew(self, cx: &Context<'_>) -> Context<'a> {
-        self.outside().switch_to(cx.tenant().clone())
-    }
-
-    /// `None` if the tenant or the trigger has been deleted, or the trigger is paused.
-    async fn find(self, task: &Task) -> Result<Option<(Context<'a>, Trigger)>> {
-        let outside = self.outside();
-        let Some(tenant) = tenants::of_scope(&outside, &task.tenant, STATUS_AGE_MS_MAX).await? else { return Ok(None) };
-        let cx = outside.switch_to(tenant);
-        let trigger = definition::named(&cx, &task.name).await?;
-        Ok(trigger.filter(|trigger| !trigger.is_paused).map(|trigger| (cx, trigger)))
-    }
-
-    async fn start(self, id: &str) -> Result<Option<Visit<'a>>> {
-        let (cx, key) = (self.outside(), Task::key(TRIGGERS_WORKER, id));
-        let read = cx.global_lists().get::<Task>(&key).await?;
-        let Some(read) = read.filter(|read| read.value.is_ready(cx.now_ms())) else { return Ok(None) };
-        let settings = self.find(&read.value).await?.map(|(_, trigger)| trigger.settings);
-        let (timeout_ms, backoff_ms) = settings.map_or((0, STORAGE_BACKOFF_MS), |it| (it.timeout_ms, it.backoff_ms));
-        let visit = |lease: Lease| Visit {
-            runner: self,
-            lingers: lease.task.is_stream,
-            lease,
-            backoff_ms,
-            turn: None,
-            has_delivered: false,
-            has_gathered: false,
-            is_out_of_time: false,
-            again_ms: None,
-        };
-        Ok(Lease::take(&cx, key, read, timeout_ms).await?.map(visit))
-    }
-
-    fn last_start_ms(self, trigger: &Trigger) -> i64 {
-        self.stop_ms - trigger.settings.timeout_ms - STEP_MS_MAX
-    }
-
-    fn has_time_for(self, trigger: &Trigger) -> bool {
-        !self.courier.is_stopping() && self.now_ms() <= self.last_start_ms(trigger)
-    }
-}
-
 /// From taking a lease to its end.
-struct Visit<'a> {
+pub struct Visit<'a> {
     runner: Runner<'a>,
     lease: Lease,
     backoff_ms: i64,
@@ -164,7 +45,7 @@ struct Visit<'a> {
     lingers: bool,
     /// Whether the next batch has had its wait.
     has_gathered: bool,
-    is_out_of_time: bool,
+    pub is_out_of_time: bool,
     /// When the task is next due, if it was left on the list.
     again_ms: Option<i64>,
 }
@@ -189,8 +70,22 @@ struct View<'a> {
 }
 
 impl<'a> Visit<'a> {
+    pub fn new(runner: Runner<'a>, lease: Lease, backoff_ms: i64) -> Self {
+        Self {
+            runner,
+            lingers: lease.task.is_stream,
+            lease,
+            backoff_ms,
+            turn: None,
+            has_delivered: false,
+            has_gathered: false,
+            is_out_of_time: false,
+            again_ms: None,
+        }
+    }
+
     /// Says when the task is next due, if it was left on the list.
-    async fn work(&mut self) -> Result<Option<i64>> {
+    pub async fn work(&mut self) -> Result<Option<i64>> {
         let mut rereads = 0;
         while !self.lease.is_over() {
             match self.runner.broker.meter().call(self.step()).await {

@@ -10,15 +10,16 @@ mod event;
 mod lifecycle;
 mod operator;
 mod reader;
+mod runner;
 #[cfg(test)]
 mod tests;
 
 pub use courier::{Courier, Delivery, Targets, Undelivered};
 pub use definition::{Start, Trigger, TriggerSettings, all, topic_of_group, watchers_of};
-pub use delivery::TaskProgress;
 pub use lifecycle::NewTrigger;
 pub use operator::{TriggerInfo, TriggerPartition};
 pub use reader::Reader;
+pub use runner::TaskProgress;
 
 /// The [worker](crate::Nudge::worker) that delivers for triggers.
 pub const TRIGGERS_WORKER: &str = "triggers";
