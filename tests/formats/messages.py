@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from wadi_local import ROOT
 
 SOURCE = ROOT / "shared/broker/src"
-NOT_STORED = {"Claims", "Found", "Guess", "Recent", "Reply", "Request", "Resume", "Rows"}
+NOT_STORED = {"Claims", "Found", "Guess", "KeptVoucher", "Recent", "Reply", "Request", "Resume", "Rows"}
 BORROWED = {"TimedId": "lib.rs", "Quotas": "access.rs", "Front": "roster.rs"}
 """Stored messages that shared/envelope declares."""
 

@@ -32,7 +32,7 @@ pub struct Voucher {
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
-struct Kept {
+struct KeptVoucher {
     #[prost(bytes = "bytes", tag = "1")]
     topic: Bytes,
     #[prost(int64, tag = "2")]
@@ -51,7 +51,8 @@ impl Voucher {
     /// Call it before the topic is read.
     pub fn recall(cx: &Context<'_>, name: TopicRef<'_>, index: i32) -> Option<Self> {
         let key = cache_key(cx, name, index);
-        let Kept { topic, read_ms, version, is_proven } = Kept::decode(cx.process().cache.get(&key)?).ok()?;
+        let KeptVoucher { topic, read_ms, version, is_proven } =
+            KeptVoucher::decode(cx.process().cache.get(&key)?).ok()?;
         let is_proven = is_proven && (0..AGE_MS_MAX).contains(&(cx.now_ms() - read_ms));
         Some(Self { key, topic: Topic::from_bytes(topic)?, read_ms, version: Some(Version(version)), is_proven })
     }
@@ -101,7 +102,7 @@ impl Voucher {
     /// After an append has replaced the head that had the version `replaced`.
     pub(super) fn renew(&self, cx: &Context<'_>, replaced: Option<Version>, Version(version): Version) {
         let is_proven = replaced.is_some() && replaced == self.version;
-        let kept = Kept { topic: self.topic.to_bytes(), read_ms: self.read_ms, version, is_proven };
+        let kept = KeptVoucher { topic: self.topic.to_bytes(), read_ms: self.read_ms, version, is_proven };
         cx.process().cache.insert(self.key.clone(), kept.encode_to_vec().into());
     }
 }
