@@ -50,7 +50,7 @@ fn plain_rules() -> Rules {
 }
 
 /// With the length and the checksum of one batch or message, which a fuzzer would never hit upon.
-fn sealed(sent: &[u8]) -> Vec<u8> {
+pub fn sealed(sent: &[u8]) -> Vec<u8> {
     let mut bytes = sent.to_vec();
     if bytes.len() >= BATCH_CHECKED_FROM {
         let length = (bytes.len() - LENGTH_AT - 4) as u32;

@@ -7,14 +7,24 @@
 
 mod batch;
 #[cfg(feature = "broker")]
-mod broker;
+mod cluster;
+#[cfg(feature = "broker")]
+mod handlers;
+#[cfg(feature = "broker")]
+mod http;
 #[cfg(feature = "schema")]
 mod schema;
+#[cfg(feature = "broker")]
+mod stored;
 mod wire;
 
 pub use batch::batch;
 #[cfg(feature = "broker")]
-pub use broker::{handlers, http, stored};
+pub use handlers::handlers;
+#[cfg(feature = "broker")]
+pub use http::http;
 #[cfg(feature = "schema")]
 pub use schema::schema;
+#[cfg(feature = "broker")]
+pub use stored::stored;
 pub use wire::{envelope, request};

@@ -21,11 +21,19 @@ pub fn schema(data: &[u8]) {
         drop((schema.obstacles_to_reading(&other), other.obstacles_to_reading(&schema)));
     }
 
-    let encoded = [Strings::Exact, Strings::Coerce].map(|strings| schema.encode(&json, strings));
-    for bytes in encoded.iter().flatten().map(Vec::as_slice).chain([record]) {
-        if let (Ok(()), Ok(decoded)) = (schema.validate(bytes), schema.decode(bytes)) {
-            serde_json::from_str::<&RawValue>(&decoded).unwrap();
+    // What `wadi cat produce` can write, `wadi cat consume` can print.
+    for strings in [Strings::Exact, Strings::Coerce] {
+        if let Ok(bytes) = schema.encode(&json, strings) {
+            assert_is_one_line_of_json(&schema.decode(&bytes).unwrap());
         }
     }
+    if let (Ok(()), Ok(decoded)) = (schema.validate(record), schema.decode(record)) {
+        assert_is_one_line_of_json(&decoded);
+    }
     drop((schema.validate_framed(record), schema.decode_framed(record)));
+}
+
+fn assert_is_one_line_of_json(text: &str) {
+    assert_eq!(serde_json::from_str::<&RawValue>(text).unwrap().get(), text);
+    assert!(!text.contains('\n'), "{text}");
 }

@@ -5,22 +5,26 @@ use std::panic::catch_unwind;
 use std::path::Path;
 
 use percent_encoding::percent_decode_str;
+use wadi_protocol::ApiKey;
 
 const FUZZ: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
+/// Each one's label and input.
+fn seeds(target: &str) -> Vec<(String, Vec<u8>)> {
+    let text = fs::read_to_string(Path::new(FUZZ).join(format!("seeds/{target}.txt"))).unwrap();
+    let lines = text.lines().map(|line| line.split_once(' ').unwrap());
+    lines.map(|(label, escaped)| (label.to_owned(), percent_decode_str(escaped).collect())).collect()
+}
+
 macro_rules! targets {
-    ($($(#[$condition:meta])? $target:ident,)*) => {
-        $($(#[$condition])?
-        #[test]
+    ($($target:ident),*) => {
+        $(#[test]
         fn $target() {
-            let name = stringify!($target);
-            let seeds = fs::read_to_string(Path::new(FUZZ).join(format!("seeds/{name}.txt"))).unwrap();
+            let mut seeds = seeds(stringify!($target));
             assert!(!seeds.is_empty());
-            for line in seeds.lines() {
-                let (label, escaped) = line.split_once(' ').unwrap();
-                let input: Vec<u8> = percent_decode_str(escaped).collect();
-                assert!(catch_unwind(|| wadi_fuzz_checks::$target(&input)).is_ok(), "the seed {label} of {name} fails");
-            }
+            seeds.retain(|(_, input)| catch_unwind(|| wadi_fuzz_checks::$target(input)).is_err());
+            let failed: Vec<String> = seeds.into_iter().map(|(label, _)| label).collect();
+            assert!(failed.is_empty(), "these seeds fail: {failed:?}");
         })*
 
         /// The fuzzers' own files are not compiled here, so they may hold nothing else.
@@ -37,12 +41,17 @@ macro_rules! targets {
     };
 }
 
-targets! {
-    batch,
-    envelope,
-    request,
-    #[cfg(feature = "schema")] schema,
-    #[cfg(feature = "broker")] handlers,
-    #[cfg(feature = "broker")] http,
-    #[cfg(feature = "broker")] stored,
+targets!(batch, envelope, handlers, http, request, schema, stored);
+
+#[test]
+fn every_served_api_has_a_seed() {
+    // The front answers these itself, or makes a login of them.
+    let not_handled = [ApiKey::ApiVersions, ApiKey::SaslHandshake, ApiKey::SaslAuthenticate];
+    for (target, left_out) in [("request", &[][..]), ("handlers", &not_handled[..])] {
+        let seeds = seeds(target);
+        for api in ApiKey::ALL.iter().filter(|api| !left_out.contains(api)) {
+            let key = api.code().to_be_bytes();
+            assert!(seeds.iter().any(|(_, frame)| frame.starts_with(&key)), "{target} has no seed of {api}");
+        }
+    }
 }
