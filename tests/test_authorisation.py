@@ -5,11 +5,9 @@ import json
 import pytest
 from confluent_kafka import KafkaException, Producer
 from confluent_kafka.admin import (
-    AclBinding,
     AclBindingFilter,
     AclOperation,
     AclPermissionType,
-    AdminClient,
     ResourcePatternType,
     ResourceType,
     ScramCredentialInfo,
@@ -23,25 +21,13 @@ from kafka.protocol.admin import (
     DescribeUserScramCredentialsRequest,
 )
 
+from support import codes
+from support.acls import allowance
+from support.admin import admin_client, answers
 from support.librdkafka import configuration, consumer, produce, take
 from support.tenants import User, authenticate, log_in, new_tenant, new_user, wadi
 from support.waiting import eventually, unique
 from support.wire import Connection, batch
-
-TOPIC_AUTHORIZATION_FAILED, CLUSTER_AUTHORIZATION_FAILED = 29, 31
-
-
-def admin_client(broker, user: User) -> AdminClient:
-    return AdminClient(configuration(broker.address, **user.librdkafka()))
-
-
-def allowance(user: User, operation: AclOperation, resource: ResourceType, prefix: str) -> AclBinding:
-    pattern, allow = ResourcePatternType.PREFIXED, AclPermissionType.ALLOW
-    return AclBinding(resource, prefix, pattern, f"User:{user.name}", "*", operation, allow)
-
-
-def wait_for(futures: dict) -> list:
-    return [future.result() for future in futures.values()]
 
 
 def test_a_user_may_do_only_what_acls_allow(secured):
@@ -59,7 +45,7 @@ def test_a_user_may_do_only_what_acls_allow(secured):
         allowance(user, AclOperation.WRITE, ResourceType.TOPIC, "app."),
         allowance(user, AclOperation.READ, ResourceType.GROUP, "app."),
     ]
-    wait_for(admin.create_acls(acls))
+    answers(admin.create_acls(acls))
     produce(secured.address, "app.events", [b"second"], enable_idempotence=True, **user.librdkafka())
 
     for protocol in ("classic", "consumer"):
@@ -74,9 +60,11 @@ def test_a_user_may_do_only_what_acls_allow(secured):
     any_acl = (None, None, AclOperation.ANY, AclPermissionType.ANY)
     on_topic = AclBindingFilter(ResourceType.TOPIC, "app.events", ResourcePatternType.MATCH, *any_acl)
     assert sorted(admin.describe_acls(on_topic).result()) == sorted(acls[:2])
-    assert sorted(*wait_for(admin.delete_acls([on_topic]))) == sorted(acls[:2])
+    assert sorted(*answers(admin.delete_acls([on_topic]))) == sorted(acls[:2])
     with log_in(secured, user) as wire:
-        eventually(lambda: wire.produce("app.events", batch(b"x")).error_code == TOPIC_AUTHORIZATION_FAILED, "a denial")
+        eventually(
+            lambda: wire.produce("app.events", batch(b"x")).error_code == codes.TOPIC_AUTHORIZATION_FAILED, "a denial"
+        )
 
 
 def test_kafkas_api_and_the_command_line_manage_the_same_users(secured):
@@ -84,18 +72,18 @@ def test_kafkas_api_and_the_command_line_manage_the_same_users(secured):
     admin, user = admin_client(secured, owner), User(owner.tenant, "made-by-api", "its password")
     scram = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_256, 4096)
 
-    wait_for(admin.alter_user_scram_credentials([UserScramCredentialUpsertion(user.name, scram, b"its password")]))
+    answers(admin.alter_user_scram_credentials([UserScramCredentialUpsertion(user.name, scram, b"its password")]))
 
     assert set(admin.describe_user_scram_credentials().result()) == {owner.name, user.name}
     assert user.name in wadi(secured, "user", "list", "--tenant", owner.tenant)
-    own = AdminClient(configuration(secured.address, **user.librdkafka("SCRAM-SHA-256")))
+    own = admin_client(secured, user, "SCRAM-SHA-256")
     assert own.list_topics(timeout=30).topics == {}
     # Not through librdkafka, which crashes on any error for this whole request.
     with log_in(secured, user) as wire:
         refusal = wire.call(DescribeUserScramCredentialsRequest(version=0, users=None))
-    assert refusal.error_code == CLUSTER_AUTHORIZATION_FAILED
+    assert refusal.error_code == codes.CLUSTER_AUTHORIZATION_FAILED
 
-    wait_for(admin.alter_user_scram_credentials([UserScramCredentialDeletion(user.name, scram.mechanism)]))
+    answers(admin.alter_user_scram_credentials([UserScramCredentialDeletion(user.name, scram.mechanism)]))
     assert user.name not in wadi(secured, "user", "list", "--tenant", owner.tenant)
     with Connection(secured.address) as wire:
         assert authenticate(wire, user.plain).error_code != 0
@@ -106,7 +94,7 @@ def test_a_password_that_is_replaced_for_one_mechanism_works_for_neither(secured
     user = new_user(secured, owner.tenant)
     admin, scram = admin_client(secured, owner), ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096)
 
-    wait_for(admin.alter_user_scram_credentials([UserScramCredentialUpsertion(user.name, scram, b"new")]))
+    answers(admin.alter_user_scram_credentials([UserScramCredentialUpsertion(user.name, scram, b"new")]))
 
     (left,) = admin.describe_user_scram_credentials().result()[user.name].scram_credential_infos
     assert (left.mechanism, left.iterations) == (ScramMechanism.SCRAM_SHA_512, 4096)
@@ -127,8 +115,8 @@ def test_only_an_operator_sets_quotas_and_a_tenant_sees_only_its_own(secured):
     default_admin = new_user(secured, "default")
 
     with log_in(secured, user) as own, log_in(secured, default_admin) as admin, log_in(secured, operator) as allowed:
-        assert set_partition_quota(own, user.tenant, 100) == CLUSTER_AUTHORIZATION_FAILED
-        assert set_partition_quota(admin, user.tenant, 100) == CLUSTER_AUTHORIZATION_FAILED
+        assert set_partition_quota(own, user.tenant, 100) == codes.CLUSTER_AUTHORIZATION_FAILED
+        assert set_partition_quota(admin, user.tenant, 100) == codes.CLUSTER_AUTHORIZATION_FAILED
         assert set_partition_quota(allowed, user.tenant, 7) == 0
         (entry,) = own.call(DescribeClientQuotasRequest(version=1, components=[], strict=False)).entries
 
@@ -139,7 +127,7 @@ def test_only_an_operator_sets_quotas_and_a_tenant_sees_only_its_own(secured):
     )
     client = admin_client(secured, default_admin)
     with pytest.raises(KafkaException, match="Only an operator"):
-        wait_for(client.alter_user_scram_credentials([takeover]))
+        answers(client.alter_user_scram_credentials([takeover]))
 
 
 def test_logins_denials_and_changes_leave_audit_events_and_no_secret(start_broker, log):

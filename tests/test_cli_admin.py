@@ -8,11 +8,11 @@ from confluent_kafka import TopicPartition
 from confluent_kafka.admin import ConfigResource
 
 from support.admin import admin_client, answer
+from support.certificates import Authority
 from support.cli import Cli, mock_cluster
 from support.librdkafka import consumer, produce, take
 from support.tenants import new_user
 from support.waiting import unique
-from test_tls import Authority
 from wadi_local import ROOT
 from wadi_local.process import free_port
 

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 import pytest
 from confluent_kafka import ConsumerGroupType, KafkaError
-from confluent_kafka.admin import AdminClient, NewPartitions
+from confluent_kafka.admin import NewPartitions
 
 from support import tools
-from support.librdkafka import configuration
+from support.admin import admin_client
 from support.members import Group
 from support.waiting import PATIENCE_SECONDS
 from support.wire import Connection
@@ -79,7 +79,7 @@ def test_a_pattern_follows_topics_that_are_created_grown_and_deleted(group, wire
 
     wire.try_create_topic("logs.b", 3)
     group.wait_for_shares(5)
-    admin = AdminClient(configuration(group.address))
+    admin = admin_client(group)
     admin.create_partitions([NewPartitions("logs.b", 4)])["logs.b"].result(PATIENCE_SECONDS)
     group.wait_for_shares(6)
     wire.delete_topic("logs.a")
@@ -124,7 +124,7 @@ def test_java_shares_a_group_commits_and_is_replaced_when_it_leaves_or_dies(grou
 
 @pytest.mark.parametrize("strategy", ["range", "cooperative-sticky"])
 def test_a_running_group_changes_protocol_one_member_at_a_time_and_back(group, wire, strategy):
-    topic, admin = wire.create_topic(partitions=6), AdminClient(configuration(group.address))
+    topic, admin = wire.create_topic(partitions=6), admin_client(group)
     classic = {"group_protocol": "classic", "partition_assignment_strategy": strategy, "heartbeat_interval_ms": 200}
 
     def kind():

@@ -6,15 +6,15 @@ import time
 from contextlib import ExitStack
 
 import pytest
-from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
+from confluent_kafka.admin import ConfigResource, NewTopic
 from kafka.protocol.admin import DescribeClusterRequest, ListGroupsRequest
 from kafka.protocol.metadata import FindCoordinatorRequest
 
-from support.admin import answer
+from support.admin import admin_client, answer
 from support.brokers import LocalUp
 from support.cli import Cli
 from support.fleet import Fleet, Named, Relay, brokers
-from support.librdkafka import configuration, consumer, produce, take
+from support.librdkafka import consumer, produce, take
 from support.proxy import invocation_kind
 from support.tenants import authenticate, new_user, wadi
 from support.waiting import PATIENCE_SECONDS, eventually, unique
@@ -85,7 +85,7 @@ def test_an_admin_client_sees_one_cluster(start_fleet):
     fleet = start_fleet()
     one, two = fleet.add(), fleet.add()
     fleet.wait_for(one, two)
-    admin, topic, groups = AdminClient(configuration(one.address)), unique(), [f"group-{n}" for n in range(8)]
+    admin, topic, groups = admin_client(one), unique(), [f"group-{n}" for n in range(8)]
 
     answer(admin.create_topics([NewTopic(topic, 2, replica_assignment=[[1], [2]])]))
     with Connection(two.address) as wire:

@@ -2,12 +2,11 @@
 
 import pytest
 from confluent_kafka import ConsumerGroupState, ConsumerGroupType, KafkaError, KafkaException
-from confluent_kafka.admin import AdminClient
 from kafka.protocol.admin import DeleteGroupsRequest, DescribeGroupsRequest, ListGroupsRequest
 from kafka.protocol.consumer import HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest, SyncGroupRequest
 
 from support import codes
-from support.librdkafka import configuration
+from support.admin import admin_client
 from support.members import Group
 from support.waiting import PATIENCE_SECONDS, eventually, unique
 from support.wire import Connection
@@ -130,7 +129,7 @@ def test_a_group_carries_on_after_a_crash_of_the_broker(start_broker):
 
 @pytest.mark.parametrize("protocol", ["classic", "consumer"])
 def test_a_group_is_listed_described_and_deleted_with_its_offsets(broker, wire, protocol):
-    admin, topic = AdminClient(configuration(broker.address)), wire.create_topic(partitions=2)
+    admin, topic = admin_client(broker), wire.create_topic(partitions=2)
     kind = ConsumerGroupType[protocol.upper()]
     wire.append(topic, b"one")
 

@@ -6,11 +6,12 @@ import time
 import pytest
 from confluent_kafka.admin import AclOperation, ResourceType
 
+from support.acls import allowance
+from support.admin import admin_client, answers
 from support.browser import SITE, run_page
 from support.tenants import new_tenant, new_user, try_wadi, wadi
 from support.waiting import eventually, unique
 from support.web import API, JSON, Web, new_token
-from test_authorisation import admin_client, allowance, wait_for
 from wadi_local.function_url import event_of, response_of
 from wadi_local.http_server import Request
 
@@ -51,7 +52,7 @@ def test_every_route_needs_a_credential_and_an_acl(secured, issuer):
         (AclOperation.ALTER_CONFIGS, ResourceType.TOPIC, {"putTopic"}),
     ]:
         prefix = "g" if resource == ResourceType.GROUP else "t"
-        wait_for(admin.create_acls([allowance(user, operation, resource, prefix)]))
+        answers(admin.create_acls([allowance(user, operation, resource, prefix)]))
         expected |= gained
         assert allowed(web, topic) == expected
     assert allowed(Web(secured, issuer.token(user)), topic) == expected

@@ -9,11 +9,11 @@ from contextlib import ExitStack, closing
 import pytest
 
 from support.brokers import LocalUp
+from support.certificates import Authority
 from support.proxy import dynamodb_operation
 from support.waiting import PATIENCE_SECONDS, eventually, unique
 from support.web import Web
 from support.wire import MIB, Connection, fetch_request, fetched, values_in
-from test_tls import Authority
 from wadi_local.http_server import Response
 
 NOTICES_AFTER_SECONDS = 8

@@ -3,18 +3,17 @@
 import time
 
 import pytest
-from confluent_kafka.admin import AdminClient, NewPartitions
+from confluent_kafka.admin import NewPartitions
 
 from support import codes
 from support.acls import allow_everything, forbid_everything
-from support.librdkafka import configuration
+from support.admin import admin_client
 from support.members import Group
 from support.proxy import invocation_kind
 from support.tenants import log_in, new_user, wadi
 from support.waiting import eventually, unique
 from support.wire import Connection, batch, batches_in, fetch_request, fetched, values_in
 
-TOPIC_AUTHORIZATION_FAILED = 29
 WAITING = {"max_wait_ms": 120_000, "min_bytes": 1}
 
 
@@ -74,7 +73,7 @@ def test_a_consumer_at_the_end_is_refused_once_its_acl_is_deleted(secured):
         topic = wire.create_topic()
         assert [reader.fetch(topic).error_code for _ in range(3)] == [0] * 3
         forbid_everything(secured, admin)
-        eventually(lambda: reader.fetch(topic).error_code == TOPIC_AUTHORIZATION_FAILED, "a denial", seconds=30)
+        eventually(lambda: reader.fetch(topic).error_code == codes.TOPIC_AUTHORIZATION_FAILED, "a denial", seconds=30)
 
 
 def test_a_waiting_consumer_learns_that_its_topic_is_deleted(broker, wire):
@@ -86,7 +85,7 @@ def test_a_waiting_consumer_learns_that_its_topic_is_deleted(broker, wire):
 
 
 def test_repeated_metadata_shows_a_change_as_soon_as_it_is_acknowledged(broker, wire):
-    topic, admin = wire.create_topic(), AdminClient(configuration(broker.address))
+    topic, admin = wire.create_topic(), admin_client(broker)
     for partitions in (2, 3):
         wire.metadata([topic]), wire.metadata(None)
         admin.create_partitions([NewPartitions(topic, partitions)])[topic].result()

@@ -4,9 +4,7 @@ import os
 import signal
 import socket
 import subprocess
-from collections import defaultdict
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -19,17 +17,6 @@ from wadi_local import SetupError
 pytestmark = pytest.mark.shape("aws")
 
 
-def children(up: LocalUp) -> dict[str, list[int]]:
-    """Process ids by the name of their program."""
-    found = defaultdict(list)
-    for line in subprocess.check_output(
-        ["ps", "-ww", "-o", "pid=,args=", "--ppid", str(up.process.pid)], text=True
-    ).splitlines():
-        pid, program = line.split()[:2]
-        found[Path(program).name].append(int(pid))
-    return found
-
-
 def is_running(pid: int) -> bool:
     state = subprocess.run(["ps", "-o", "state=", "-p", str(pid)], capture_output=True, text=True, check=False).stdout
     return state.strip() not in ("", "Z")
@@ -40,14 +27,14 @@ def test_it_passes_settings_on_replaces_what_dies_keeps_data_and_stops_its_child
     with closing(LocalUp(tmp_path, log, settings)) as up:
         up.start("--data-dir", "data")
         produce(up.address, "kept", [{"value": b"one", "partition": 2}])
-        eventually(lambda: children(up)["wadi-upkeep-function"], "the schedule")
-        running = children(up)
+        eventually(lambda: up.children()["wadi-upkeep-function"], "the schedule")
+        running = up.children()
         assert len(running["wadi-broker-function"]) >= 3
         for pid in running["wadi-broker-function"] + running["wadi-lambda-front"]:
             os.kill(pid, signal.SIGKILL)
         produce(up.address, "kept", [{"value": b"two", "partition": 2}], enable_idempotence=True)
 
-        everyone = [pid for pids in children(up).values() for pid in pids]
+        everyone = [pid for pids in up.children().values() for pid in pids]
         up.process.send(signal.SIGINT)
         assert up.process.wait(60) == 0
         assert not any(map(is_running, everyone))
@@ -57,7 +44,7 @@ def test_it_passes_settings_on_replaces_what_dies_keeps_data_and_stops_its_child
         with Connection(up.address) as wire:
             assert wire.values("kept", 2) == [b"one", b"two"]
             assert wire.metadata().cluster_id == "local"
-        everyone = [pid for pids in children(up).values() for pid in pids]
+        everyone = [pid for pids in up.children().values() for pid in pids]
         up.kill()
         eventually(lambda: not any(map(is_running, everyone)), "the children to die with their parent")
 

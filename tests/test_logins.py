@@ -10,6 +10,7 @@ from kafka import KafkaProducer
 from kafka.protocol.metadata import ApiVersionsRequest, MetadataRequest
 from kafka.protocol.sasl import SaslAuthenticateRequest, SaslHandshakeRequest
 
+from support import codes
 from support.librdkafka import configuration, consumer, produce, take
 from support.login_tours import java, kafkajs, tour
 from support.tenants import authenticate, log_in, new_user, wadi
@@ -17,7 +18,6 @@ from support.waiting import eventually
 from support.wire import Connection, fetch_request
 
 MECHANISMS = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]
-UNSUPPORTED_SASL_MECHANISM, ILLEGAL_SASL_STATE, SASL_AUTHENTICATION_FAILED = 33, 34, 58
 
 
 def test_librdkafka_logs_in_by_each_mechanism(secured, issuer):
@@ -87,21 +87,23 @@ def test_librdkafka_is_told_of_a_wrong_password(secured):
 def test_refusals_have_kafkas_codes_and_close_the_connection(secured):
     with Connection(secured.address) as wire:
         response = wire.call(SaslHandshakeRequest(version=1, mechanism="GSSAPI"))
-        assert (response.error_code, response.mechanisms) == (UNSUPPORTED_SASL_MECHANISM, MECHANISMS)
+        assert (response.error_code, response.mechanisms) == (codes.UNSUPPORTED_SASL_MECHANISM, MECHANISMS)
         assert wire.is_closed_by_broker()
     with Connection(secured.address) as wire:
-        assert wire.call(SaslAuthenticateRequest(version=1, auth_bytes=b"")).error_code == ILLEGAL_SASL_STATE
+        assert wire.call(SaslAuthenticateRequest(version=1, auth_bytes=b"")).error_code == codes.ILLEGAL_SASL_STATE
         assert wire.is_closed_by_broker()
     with log_in(secured, new_user(secured)) as wire:
-        assert authenticate(wire, new_user(secured).plain).error_code == SASL_AUTHENTICATION_FAILED
+        assert authenticate(wire, new_user(secured).plain).error_code == codes.SASL_AUTHENTICATION_FAILED
         assert wire.is_closed_by_broker()
 
 
 def test_without_authentication_sasl_is_an_illegal_state(wire):
     for version in (0, 1):
-        assert wire.call(SaslHandshakeRequest(version=version, mechanism="PLAIN")).error_code == ILLEGAL_SASL_STATE
+        response = wire.call(SaslHandshakeRequest(version=version, mechanism="PLAIN"))
+        assert response.error_code == codes.ILLEGAL_SASL_STATE
     for version in (0, 1, 2):
-        assert wire.call(SaslAuthenticateRequest(version=version, auth_bytes=b"")).error_code == ILLEGAL_SASL_STATE
+        response = wire.call(SaslAuthenticateRequest(version=version, auth_bytes=b""))
+        assert response.error_code == codes.ILLEGAL_SASL_STATE
 
 
 @pytest.mark.long
@@ -157,7 +159,7 @@ def test_a_deleted_user_and_a_suspended_tenant_lose_their_open_connections(secur
         assert kept.values(topic) == [b"still served"]
 
     with Connection(secured.address) as wire:
-        assert authenticate(wire, suspended.plain).error_code == SASL_AUTHENTICATION_FAILED
+        assert authenticate(wire, suspended.plain).error_code == codes.SASL_AUTHENTICATION_FAILED
     wadi(secured, "tenant", "resume", suspended.tenant)
     with log_in(secured, suspended) as wire:
         assert is_served(wire)
@@ -184,7 +186,7 @@ def test_a_stranger_causes_no_call_but_a_login_and_those_are_rate_limited(start_
         for wire in strangers:
             guess = SaslAuthenticateRequest(version=2, auth_bytes=b"no credentials at all")
             wire.send(SaslHandshakeRequest(version=1, mechanism="PLAIN"), guess, guess)
-        assert [strangers[0].receive().error_code for _ in range(2)] == [0, SASL_AUTHENTICATION_FAILED]
+        assert [strangers[0].receive().error_code for _ in range(2)] == [0, codes.SASL_AUTHENTICATION_FAILED]
         eventually(lambda: broker.invoke.counts["login"] > 50, "the burst to be used up")
         time.sleep(1)
         counts = broker.invoke.counts

@@ -4,11 +4,11 @@ from confluent_kafka import OFFSET_INVALID, ConsumerGroupTopicPartitions, TopicP
 from confluent_kafka.admin import AdminClient
 from kafka.protocol.consumer import OffsetDeleteRequest
 
+from support import codes
+from support.admin import admin_client
 from support.librdkafka import configuration, consumer, take
 from support.waiting import PATIENCE_SECONDS, eventually, unique
 from support.wire import Connection
-
-UNKNOWN_TOPIC_OR_PARTITION, OFFSET_METADATA_TOO_LARGE, GROUP_ID_NOT_FOUND, GROUP_SUBSCRIBED_TO_TOPIC = 3, 12, 69, 86
 
 
 def all_offsets(address: str, group: str) -> dict[tuple[str, int], int]:
@@ -46,9 +46,9 @@ def test_a_refused_commit_changes_nothing(wire):
     topic, group = wire.create_topic(), unique("g")
     assert wire.commit(group, topic, 1, metadata="x" * 4096) == 0
 
-    assert wire.commit(group, topic, 2, metadata="x" * 4097) == OFFSET_METADATA_TOO_LARGE
-    assert wire.commit(group, topic, 2, partition=1) == UNKNOWN_TOPIC_OR_PARTITION
-    assert wire.commit(group, unique(), 2) == UNKNOWN_TOPIC_OR_PARTITION
+    assert wire.commit(group, topic, 2, metadata="x" * 4097) == codes.OFFSET_METADATA_TOO_LARGE
+    assert wire.commit(group, topic, 2, partition=1) == codes.UNKNOWN_TOPIC_OR_PARTITION
+    assert wire.commit(group, unique(), 2) == codes.UNKNOWN_TOPIC_OR_PARTITION
 
     assert wire.committed(group, topic).committed_offset == 1
 
@@ -65,19 +65,20 @@ def test_a_recreated_topic_starts_without_offsets(broker, wire):
 
 def test_offsets_are_deleted_unless_a_member_needs_them(broker, wire):
     used, unused, group = wire.create_topic(), wire.create_topic(), unique("g")
-    assert delete_offset(wire, group, used) == GROUP_ID_NOT_FOUND
+    assert delete_offset(wire, group, used) == codes.GROUP_ID_NOT_FOUND
     assert (wire.commit(group, used, 0), wire.commit(group, unused, 5)) == (0, 0)
     wire.append(used, b"a")
 
     with consumer(broker.address, used, group_id=group, enable_auto_commit=False) as client:
         take(client, 1)
-        assert (delete_offset(wire, group, used), delete_offset(wire, group, unused)) == (GROUP_SUBSCRIBED_TO_TOPIC, 0)
+        assert delete_offset(wire, group, used) == codes.GROUP_SUBSCRIBED_TO_TOPIC
+        assert delete_offset(wire, group, unused) == 0
 
     assert all_offsets(broker.address, group) == {(used, 0): 0}
 
 
 def test_a_deleted_groups_offsets_do_not_come_back_with_its_name(broker, wire):
-    topic, group, admin = wire.create_topic(2), unique("g"), AdminClient(configuration(broker.address))
+    topic, group, admin = wire.create_topic(2), unique("g"), admin_client(broker)
     assert wire.commit(group, topic, 5) == 0
 
     admin.delete_consumer_groups([group])[group].result(PATIENCE_SECONDS)

@@ -52,11 +52,6 @@ for (let phase = 1; phase <= %(phases)d; phase++) {
 """
 
 
-def children(up: LocalUp, program: str) -> list[int]:
-    listing = subprocess.check_output(["ps", "-ww", "-o", "pid=,args=", "--ppid", str(up.process.pid)], text=True)
-    return [int(line.split()[0]) for line in listing.splitlines() if line.split()[1].endswith(program)]
-
-
 @pytest.mark.long
 @pytest.mark.shape("aws")
 @pytest.mark.timeout(600)
@@ -83,7 +78,7 @@ def test_every_click_reaches_the_function_in_order_through_a_killed_trigger_and_
 
     def kill_the_trigger_in_a_delivery():
         eventually((tmp_path / "hanging").exists, "a delivery to be under way")
-        running = children(up, "wadi-trigger-function")
+        running = up.children()["wadi-trigger-function"]
         assert running
         for pid in running:
             os.kill(pid, signal.SIGKILL)
@@ -119,7 +114,7 @@ def test_every_click_reaches_the_function_in_order_through_a_killed_trigger_and_
         quoted = {name: json.dumps(text).replace("<", "\\u003c") for name, text in texts.items()}
         run_page(VISIT % (quoted | {"phases": len(phases), "clicks": CLICKS_PER_PHASE}), log)
 
-        assert children(up, "wadi-lambda-front") == []
+        assert up.children()["wadi-lambda-front"] == []
         eventually(lambda: (total - 1, total) in received(), "the function's last line")
     assert list(dict.fromkeys(received())) == [(offset, offset + 1) for offset in range(total)]
     assert not (tmp_path / "wadi.env").exists()

@@ -9,7 +9,6 @@ from confluent_kafka.admin import (
     AclBinding,
     AclOperation,
     AclPermissionType,
-    AdminClient,
     ResourcePatternType,
     ResourceType,
 )
@@ -20,9 +19,9 @@ from confluent_kafka.schema_registry.json_schema import JSONDeserializer, JSONSe
 from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer, ProtobufSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
-from support.admin import answer
+from support.admin import admin_client, answer
 from support.codes import INVALID_RECORD
-from support.librdkafka import configuration, produce
+from support.librdkafka import produce
 from support.schemas import CLICKS, ORDER, ORDERS, SAMPLES, call, record_of, trip, trips_module, unique_record
 from support.tenants import new_user, wadi
 from support.waiting import unique
@@ -223,7 +222,7 @@ def test_a_tenant_has_a_registry_of_its_own_behind_its_acls(secured):
     acl = AclBinding(
         ResourceType.TOPIC, "mine", ResourcePatternType.LITERAL, f"User:{writer.name}", "*", AclOperation.WRITE, allow
     )
-    kafka = AdminClient(configuration(secured.address, **admin.librdkafka()))
+    kafka = admin_client(secured, admin)
     answer(kafka.create_acls([acl]))
     ask("PUT", "/mode", {"mode": "IMPORT"}, admin)
     assert (

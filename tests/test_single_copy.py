@@ -11,10 +11,10 @@ from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 from kafka import KafkaConsumer, TopicPartition
 
-from support import triggers
+from support import codes, triggers
 from support.brokers import as_variables
 from support.cli import Cli
-from support.lake import Lake
+from support.lake import Lake, numbered
 from support.librdkafka import configuration, produce
 from support.schemas import CLICKS, ORDER, ORDERS, SAMPLES, avro, trip, trips_module
 from support.stored import traces
@@ -26,7 +26,6 @@ from support.wire import CODECS, MAX_TIMESTAMP, Connection, Record, records_in, 
 pytestmark = pytest.mark.shape("embedded", "aws")
 DAY_MS = 86_400_000
 FOR_EVER = {"retention.ms": "-1"}
-KAFKA_STORAGE_ERROR = 56
 
 
 def now_ms() -> int:
@@ -55,10 +54,6 @@ def in_three_days(lake: Lake, config: dict[str, str] | None = None) -> tuple[str
         wire.append(topic, *[Record(b"%d" % n, timestamp=first_ms + n // 2 * DAY_MS) for n in range(6)])
     await_one_copy(lake)
     return topic, sorted(lake.data_files(topic))
-
-
-def numbers(start: int, end: int) -> list[bytes]:
-    return [b"%d" % n for n in range(start, end)]
 
 
 @pytest.mark.parametrize("kind", ["iceberg", "delta", "parquet"])
@@ -163,7 +158,7 @@ def test_http_triggers_and_a_check_read_the_table_too(start_lake):
 
         triggers.create(lake.broker, topic, hook, "--start", "earliest")
 
-        assert hook.values(6) == numbers(0, 6)
+        assert hook.values(6) == numbered(0, 6)
     assert Web(lake.broker).all_values(topic) == list(range(6))
     assert "checked 1 partitions" in storage(lake)("storage", "check")
     without_lake = storage(lake).run("storage", "check", "--data-lake", "")
@@ -183,7 +178,7 @@ def test_sql_records_are_filled_from_the_table(start_lake):
     configure(lake.broker, topic, {"wadi.sql.records": "true"})
 
     query = 'SELECT value FROM wadi_records WHERE topic = %s ORDER BY "offset"'
-    eventually(lambda: lake.broker.engine.sql(query, topic) == [(it,) for it in numbers(0, 6)], "six rows")
+    eventually(lambda: lake.broker.engine.sql(query, topic) == [(it,) for it in numbered(0, 6)], "six rows")
 
 
 def test_a_removed_file_is_named_to_every_reader_and_never_skipped(start_lake):
@@ -195,8 +190,8 @@ def test_a_removed_file_is_named_to_every_reader_and_never_skipped(start_lake):
     lake.broker.restart()
 
     with Connection(lake.broker.address) as wire:
-        assert values_in(wire.fetch(topic, 4).records) == numbers(4, 6)
-        assert wire.fetch(topic, 2).error_code == KAFKA_STORAGE_ERROR
+        assert values_in(wire.fetch(topic, 4).records) == numbered(4, 6)
+        assert wire.fetch(topic, 2).error_code == codes.KAFKA_STORAGE_ERROR
     answer = Web(lake.broker).read(topic, offset=2)
     assert answer.status == 503 and f"{path} has been removed" in answer.json["message"]
     check = storage(lake).run("storage", "check")
@@ -206,7 +201,7 @@ def test_a_removed_file_is_named_to_every_reader_and_never_skipped(start_lake):
 
     with lake.filesystem.open_output_stream(path) as file:
         file.write(content)
-    assert values(lake, topic) == numbers(0, 6)
+    assert values(lake, topic) == numbered(0, 6)
 
 
 def test_a_file_that_another_engine_drops_is_reported_and_still_served(start_lake):
@@ -219,7 +214,7 @@ def test_a_file_that_another_engine_drops_is_reported_and_still_served(start_lak
     status = lambda: storage(lake)("lake", "status", "--json")  # noqa: E731
     eventually(lambda: path in status(), "the status to name the file", pause=0.5)
     await_one_copy(lake)
-    assert values(lake, topic) == numbers(0, 7) and path in lake.files(topic)
+    assert values(lake, topic) == numbered(0, 7) and path in lake.files(topic)
 
 
 def test_a_consumer_keeps_up_while_files_are_merged_and_the_writer_is_killed(start_lake):
@@ -229,14 +224,14 @@ def test_a_consumer_keeps_up_while_files_are_merged_and_the_writer_is_killed(sta
         with Connection(lake.broker.address) as wire:
             wire.append(topic, b"%d" % (count - 1))
             if count % 12 == 0:
-                assert wire.values(topic) == numbers(0, count)
+                assert wire.values(topic) == numbered(0, count)
         if count == 18:
             lake.broker.restart()
         time.sleep(0.35)
 
     await_one_copy(lake)
 
-    assert values(lake, topic) == numbers(0, 24) and len(lake.wait_for(topic, 24)) > len(lake.data_files(topic))
+    assert values(lake, topic) == numbered(0, 24) and len(lake.wait_for(topic, 24)) > len(lake.data_files(topic))
 
 
 def test_the_topics_retention_leaves_the_table_and_the_tables_moves_the_start(start_lake):
@@ -248,7 +243,7 @@ def test_the_topics_retention_leaves_the_table_and_the_tables_moves_the_start(st
 
     eventually(lambda: watermarks(lake.broker, short) == (6, 6), "the topic's retention")
     eventually(lambda: len(lake.rows(both)) == 4, "the table's retention", pause=0.5)
-    assert values(lake, both) == numbers(2, 6)
+    assert values(lake, both) == numbered(2, 6)
     assert len(lake.rows(short)) == 6 and sorted(lake.data_files(short)) == paths
 
 
@@ -261,7 +256,7 @@ def test_the_ranges_outlast_the_mode_and_the_table_outlasts_the_topic(start_lake
     for count, mode in enumerate(["copy", "off"], 7):
         configure(lake.broker, topic, {"wadi.lake": mode})
         produce(lake.broker.address, topic, [b"%d" % (count - 1)])
-        assert values(lake, topic) == numbers(0, count)
+        assert values(lake, topic) == numbered(0, count)
     configure(lake.broker, topic, {"wadi.lake": "sink"})
     eventually(lambda: watermarks(lake.broker, topic) == (8, 8), "the log to be emptied")
     with Connection(lake.broker.address) as wire:

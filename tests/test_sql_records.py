@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import pytest
 from confluent_kafka import KafkaException, Producer, TopicPartition
 
+from support import codes
 from support.admin import admin_client, answer
 from support.librdkafka import configuration, produce
 from support.tenants import log_in, new_user, wadi
@@ -29,7 +30,8 @@ def await_stored(database, count: int) -> None:
 @pytest.mark.shape("embedded", "s3", "aws")
 def test_other_engines_refuse_the_setting_by_name(broker, wire):
     refusal = wire.try_create_topic(unique(), 1, ON)
-    assert refusal.error_code == 40 and "wadi.sql.records needs the postgres://" in refusal.error_message
+    assert refusal.error_code == codes.INVALID_CONFIG
+    assert "wadi.sql.records needs the postgres://" in refusal.error_message
     with pytest.raises(KafkaException, match="needs the postgres://"):
         configure(broker, wire.create_topic(), ON)
 

@@ -6,13 +6,13 @@ import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient, NewTopic
 
+from support import codes
+from support.admin import admin_client
 from support.librdkafka import configuration, consumer, produce, take
 from support.tenants import User, authenticate, log_in, new_tenant, new_user, try_wadi, wadi
 from support.waiting import eventually, unique
 from support.wire import Connection, batch
 from wadi_local.stand_ins import KMS_KEY_NAME
-
-POLICY_VIOLATION = 44
 
 
 def describe(broker, tenant: str) -> dict:
@@ -40,7 +40,7 @@ def test_equal_names_in_two_tenants_are_unrelated(secured):
         assert take(first, 1)[0].value() == users[0].tenant.encode()
         first.commit(asynchronous=False)
         produce(secured.address, "only-in-the-first", [b"x"], **users[0].librdkafka())
-        admin = AdminClient(configuration(secured.address, **users[1].librdkafka()))
+        admin = admin_client(secured, users[1])
 
         assert admin.list_consumer_groups().result().valid == []
         offsets = admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])[group].result()
@@ -127,7 +127,7 @@ def test_a_wrong_command_changes_nothing_and_says_why(secured):
 
 def test_the_partition_and_byte_quotas_refuse_by_name(secured):
     user = new_user(secured, new_tenant(secured, partitions=3, stored_bytes=1000))
-    admin = AdminClient(configuration(secured.address, **user.librdkafka()))
+    admin = admin_client(secured, user)
     admin.create_topics([NewTopic("first", 2)])["first"].result()
 
     with pytest.raises(KafkaException, match="quota is 3") as refusal:
@@ -136,7 +136,7 @@ def test_the_partition_and_byte_quotas_refuse_by_name(secured):
     assert refusal.value.args[0].code() == KafkaError.POLICY_VIOLATION
     with log_in(secured, user) as wire:
         wire.append("first", b"x" * 1000)
-        eventually(lambda: wire.produce("first", batch(b"x")).error_code == POLICY_VIOLATION, "the byte quota")
+        eventually(lambda: wire.produce("first", batch(b"x")).error_code == codes.POLICY_VIOLATION, "the byte quota")
         assert wire.values("first")[0] == b"x" * 1000
 
 

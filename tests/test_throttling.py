@@ -2,13 +2,13 @@
 
 import time
 
+from support import codes
 from support.librdkafka import produce
 from support.tenants import authenticate, log_in, new_tenant, new_user, wadi
 from support.waiting import eventually
 from support.wire import LATEST, Connection, batch, fetch_request, fetched, produce_request, values_in
 
 RATE = 100_000
-SASL_AUTHENTICATION_FAILED = 58
 
 
 def test_librdkafka_is_told_its_throttle_time_and_loses_nothing(secured):
@@ -69,6 +69,6 @@ def test_a_login_past_the_connection_quota_is_refused_with_the_reason(secured):
 
     with log_in(secured, user), log_in(secured, new_user(secured)):
         refusal = try_to_log_in()
-        assert refusal.error_code == SASL_AUTHENTICATION_FAILED
+        assert refusal.error_code == codes.SASL_AUTHENTICATION_FAILED
         assert "quota of 1 connections" in refusal.error_message
     eventually(lambda: try_to_log_in().error_code == 0, "the connection to be free")

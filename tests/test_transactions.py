@@ -12,12 +12,10 @@ from kafka.protocol.producer import (
     TxnOffsetCommitRequest,
 )
 
+from support import codes
 from support.librdkafka import configuration, consumer, take
 from support.waiting import PATIENCE_SECONDS, eventually, unique
 from support.wire import LATEST, Connection, batch, fetch_request, fetched, produce_request, produced, values_in
-
-UNKNOWN_TOPIC_OR_PARTITION, INVALID_PRODUCER_EPOCH, INVALID_TRANSACTION_TIMEOUT = 3, 47, 50
-PRODUCER_FENCED, TRANSACTIONAL_ID_NOT_FOUND = 90, 105
 
 
 def transactional(address: str, transactional_id: str | None = None, **settings: object) -> Producer:
@@ -136,7 +134,7 @@ def test_every_version_before_kip_890_commits_and_is_fenced(wire, version):
 
     assert (last_stable_offset(wire, topic), wire.committed(group, topic).committed_offset) == (2, 7)
     assert producer.init().producer_epoch == 1
-    fenced = PRODUCER_FENCED if version >= 2 else INVALID_PRODUCER_EPOCH
+    fenced = codes.PRODUCER_FENCED if version >= 2 else codes.INVALID_PRODUCER_EPOCH
     assert (producer.add(topic, min(version, 3)), producer.end(True, version).error_code) == (fenced, fenced)
 
 
@@ -148,7 +146,7 @@ def test_kip_890_needs_no_adding_and_fences_each_transactions_stragglers(wire):
         ended = producer.end(commit=True, version=5)
         assert (ended.error_code, ended.producer_id, ended.producer_epoch) == (0, producer.identity["producer_id"], 1)
 
-    assert producer.produce(topic, b"late", version=12) == (INVALID_PRODUCER_EPOCH, -1)
+    assert producer.produce(topic, b"late", version=12) == (codes.INVALID_PRODUCER_EPOCH, -1)
     assert (last_stable_offset(wire, topic), wire.committed(group, topic).committed_offset) == (2, 7)
 
 
@@ -235,7 +233,7 @@ def test_an_operator_can_find_what_holds_a_partition_back(wire):
     found, absent = wire.call(DescribeProducersRequest(version=0, topics=[asked])).topics[0].partitions
     (active,) = found.active_producers
     assert (active.last_sequence, active.current_txn_start_offset) == (1, 1)
-    assert absent.error_code == UNKNOWN_TOPIC_OR_PARTITION
+    assert absent.error_code == codes.UNKNOWN_TOPIC_OR_PARTITION
     listing = ListTransactionsRequest(version=1, state_filters=["Ongoing"], producer_id_filters=[active.producer_id])
     assert [each.transactional_id for each in wire.call(listing).transaction_states] == [producer.name]
     assert [(each.topic, each.partitions) for each in producer.describe().topics] == [(topic, [0])]
@@ -248,5 +246,5 @@ def test_the_operator_sets_the_longest_time_out_and_how_long_ids_are_kept(start_
     with Connection(broker.address) as wire:
         producer = RawProducer(wire, timeout_ms=3_600_000)
 
-        assert producer.init(timeout_ms=3_600_001).error_code == INVALID_TRANSACTION_TIMEOUT
-        eventually(lambda: producer.describe().error_code == TRANSACTIONAL_ID_NOT_FOUND, "the id to expire")
+        assert producer.init(timeout_ms=3_600_001).error_code == codes.INVALID_TRANSACTION_TIMEOUT
+        eventually(lambda: producer.describe().error_code == codes.TRANSACTIONAL_ID_NOT_FOUND, "the id to expire")

@@ -14,9 +14,9 @@ from confluent_kafka.admin import (
     ResourceType,
 )
 
-from support.admin import answer
+from support.admin import admin_client, answer
 from support.brokers import Broker
-from support.librdkafka import configuration, consumer
+from support.librdkafka import consumer
 from support.schemas import call
 from support.tenants import User, log_in, wadi
 from support.triggers import trigger
@@ -61,7 +61,7 @@ def records(broker: Broker, user: User, topic: str, partitions: int, isolation: 
 
 
 def topics(broker: Broker, user: User) -> dict[str, dict]:
-    admin, seen = AdminClient(configuration(broker.address, **user.librdkafka("SCRAM-SHA-512"))), {}
+    admin, seen = admin_client(broker, user, "SCRAM-SHA-512"), {}
     with log_in(broker, user) as wire:
         listed = wire.metadata(None).topics
     for topic in listed:
@@ -121,7 +121,7 @@ def schemas(broker: Broker) -> dict[str, dict]:
 
 
 def observe(broker: Broker) -> dict[str, object]:
-    admin = AdminClient(configuration(broker.address, **ADMIN.librdkafka("SCRAM-SHA-256")))
+    admin = admin_client(broker, ADMIN, "SCRAM-SHA-256")
     triggers = {it["name"]: trigger(broker, "describe", it["name"], "--show-secret") for it in trigger(broker, "list")}
     return {
         "cluster id": admin.describe_cluster().result(PATIENCE_SECONDS).cluster_id,

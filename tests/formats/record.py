@@ -12,7 +12,6 @@ from contextlib import closing
 
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient
 from kafka.protocol.admin import DescribeGroupsRequest
 from kafka.protocol.consumer import JoinGroupRequest, SyncGroupRequest
 
@@ -20,7 +19,7 @@ from formats import dumps, messages
 from formats.contents import ADMIN, CENTURY_MS, NEIGHBOUR, READER, SETTINGS, observe
 from formats.lakes import FORMATS, MODES, StoredLake
 from support.acls import allow_everything
-from support.admin import answer
+from support.admin import admin_client, answer
 from support.brokers import Broker
 from support.librdkafka import configuration
 from support.raw_member import RawMember
@@ -64,7 +63,7 @@ def add_what_upkeep_rewrites(broker: Broker, wire: Connection) -> None:
         wire.append("compacted", Record(value, key))
     create(wire, "trimmed")
     wire.append("trimmed", b"gone", b"gone", b"kept")
-    admin = AdminClient(configuration(broker.address, **ADMIN.librdkafka()))
+    admin = admin_client(broker, ADMIN)
     answer(admin.delete_records([TopicPartition("trimmed", 0, 2)]))
     create(wire, "deleted")
     wire.append("deleted", b"gone")

@@ -1,32 +1,32 @@
-"""All of a user's permissions on topics and groups, given or taken at once."""
+"""Giving and taking a user's permissions."""
 
 from confluent_kafka.admin import (
     AclBinding,
     AclBindingFilter,
     AclOperation,
     AclPermissionType,
-    AdminClient,
     ResourcePatternType,
     ResourceType,
 )
 
+from support.admin import admin_client, answer, answers
 from support.brokers import Broker
-from support.librdkafka import configuration
 from support.tenants import User
 
 
+def allowance(user: User, operation: AclOperation, resource: ResourceType, prefix: str) -> AclBinding:
+    pattern, allow = ResourcePatternType.PREFIXED, AclPermissionType.ALLOW
+    return AclBinding(resource, prefix, pattern, f"User:{user.name}", "*", operation, allow)
+
+
 def allow_everything(broker: Broker, admin: User, user: User) -> None:
-    client = AdminClient(configuration(broker.address, **admin.librdkafka()))
+    client = admin_client(broker, admin)
     rule = (ResourcePatternType.LITERAL, f"User:{user.name}", "*", AclOperation.ALL, AclPermissionType.ALLOW)
     acls = [AclBinding(resource, "*", *rule) for resource in (ResourceType.TOPIC, ResourceType.GROUP)]
-    for created in client.create_acls(acls).values():
-        created.result()
+    answers(client.create_acls(acls))
 
 
 def forbid_everything(broker: Broker, admin: User) -> None:
-    client = AdminClient(configuration(broker.address, **admin.librdkafka()))
+    client = admin_client(broker, admin)
     anyone = (None, None, AclOperation.ANY, AclPermissionType.ANY)
-    (deleted,) = client.delete_acls(
-        [AclBindingFilter(ResourceType.ANY, None, ResourcePatternType.ANY, *anyone)]
-    ).values()
-    assert deleted.result()
+    assert answer(client.delete_acls([AclBindingFilter(ResourceType.ANY, None, ResourcePatternType.ANY, *anyone)]))

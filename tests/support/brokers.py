@@ -1,7 +1,9 @@
 """A broker in each shape, behind one interface."""
 
+import subprocess
 import sys
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -110,6 +112,15 @@ class LocalUp(Broker):
         env |= {"WADI_TEST_NO_BUILD": "1", "WADI_TEST_BIN_DIR": str(install.binary("wadi").parent)}
         self.process = Process("up", command, env | {"TMPDIR": str(self.folder)}, self.folder, self.log)
         self.process.wait_for_line(f"^ready( {self.address}|, with no front)$", seconds=600)
+
+    def children(self) -> dict[str, list[int]]:
+        """Process ids by the name of their program."""
+        listing = subprocess.check_output(["ps", "-ww", "-o", "pid=,args=", "--ppid", str(self.process.pid)], text=True)
+        found = defaultdict(list)
+        for line in listing.splitlines():
+            pid, program = line.split()[:2]
+            found[Path(program).name].append(int(pid))
+        return found
 
     def close(self) -> None:
         self.stop()
