@@ -1,6 +1,6 @@
 """How long after a write a quiet trigger's delivery begins.
 
-Usage: tests/run tests/benchmarks/trigger_delay.py -s
+Usage: tests/run tests/bench/features/trigger_delay.py -s
 """
 
 import statistics
