@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import tomllib
 import zipfile
 
 import pytest
@@ -32,6 +33,14 @@ def test_the_samples_name_only_real_settings_and_files():
         assert set(re.findall(r"WADI_\w+", text)) <= set(re.findall(r"WADI_\w+", usage)), name
     mounted = re.findall(r"- \./([^:]+):", texts["compose.yaml"])
     assert mounted and all((ROOT / path).exists() for path in mounted)
+
+
+@pytest.mark.parametrize("name", [".dockerignore", "infra/front/Dockerfile.dockerignore"])
+def test_an_image_is_built_from_every_member_of_the_workspace(name):
+    members = tomllib.loads((ROOT / "Cargo.toml").read_text())["workspace"]["members"]
+    kept = re.findall(r"^!(.+)", (ROOT / name).read_text(), re.M)
+
+    assert {member.removesuffix("/*") for member in members} <= set(kept)
 
 
 def test_a_release_has_the_commands_and_a_runnable_zip_of_each_function(tmp_path):
