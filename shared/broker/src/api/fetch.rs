@@ -221,7 +221,7 @@ impl Share<'_> {
     /// Cuts only from the end. The reply's first batch comes whole, or a consumer could never get past a large one.
     fn encode(&self, version: i16, loaded: Vec<Result<Bytes>>, bytes_max: u64, is_first: bool) -> Result<Vec<u8>> {
         let from = self.asked.fetch_offset;
-        let mut records = Vec::new();
+        let mut records = Vec::with_capacity(loaded.iter().flatten().map(Bytes::len).sum());
         for (entry, bytes) in self.plan.entries.iter().zip(loaded) {
             // A consumer gets all that comes before a lost file.
             if matches!(bytes, Err(Error::LakeFile(_))) && !records.is_empty() {

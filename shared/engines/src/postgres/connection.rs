@@ -1,6 +1,7 @@
 //! Making one connection, and saying what went wrong on one.
 
 use std::error::Error as _;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -73,9 +74,9 @@ impl Connector {
     }
 
     /// For start-up, where an error names its cure.
-    pub async fn connect_first(&self) -> Result<Client, OpenError> {
+    pub async fn connect_first(&self) -> Result<(Client, JoinHandle<()>), OpenError> {
         let error = match tokio::time::timeout(self.timeout(), self.connect(None)).await {
-            Ok(Ok((client, _))) => return Ok(client),
+            Ok(Ok(connection)) => return Ok(connection),
             Ok(Err(error)) => error,
             Err(_) => return Err(OpenError(format!("{} does not answer: check the host and the port", self.address))),
         };
@@ -91,9 +92,20 @@ impl Connector {
     }
 }
 
-impl deadpool_postgres::Connect for Connector {
+/// Gives a pool its connections, starting with the one that set up the tables: a login is most of a start's time.
+pub struct Supplier {
+    pub connector: Connector,
+    pub first: Mutex<Option<(Client, JoinHandle<()>)>>,
+}
+
+impl deadpool_postgres::Connect for Supplier {
     fn connect(&self, _: &Config) -> BoxFuture<'_, Result<(Client, JoinHandle<()>), Error>> {
-        Box::pin(self.connect(None))
+        let first = self.first.lock().unwrap_or_else(PoisonError::into_inner).take();
+        Box::pin(async move {
+            let Some((client, task)) = first else { return self.connector.connect(None).await };
+            client.batch_execute(&format!("{SESSION}; {}", self.connector.greeting)).await?;
+            Ok((client, task))
+        })
     }
 }
 

@@ -19,7 +19,7 @@ use tokio_postgres::error::Severity;
 use wadi_store::{Store, Unavailable, WriteError};
 
 pub use self::address::Address;
-use self::connection::{Connector, describe};
+use self::connection::{Connector, Supplier, describe};
 pub use self::listener::{Heard, Listener};
 pub use self::rider::{Rider, with_riders};
 pub use self::schema::{Part, has_tables, is_in_use};
@@ -46,9 +46,11 @@ impl Database {
     /// A pool of its own, for a feature with tables of its own. Open the engine first.
     pub async fn open_for(address: &Address, part: &Part, size: usize) -> Result<(Self, bool), OpenError> {
         let mut connector = Connector::new(address)?;
-        let installed = schema::install(address, &connector.connect_first().await?, part).await?;
+        let first = connector.connect_first().await?;
+        let installed = schema::install(address, &first.0, part).await?;
         connector.greeting = installed.greeting;
-        let manager = Manager::from_connect(address.config.clone(), connector.clone(), ManagerConfig::default());
+        let supplier = Supplier { connector: connector.clone(), first: Some(first).into() };
+        let manager = Manager::from_connect(address.config.clone(), supplier, ManagerConfig::default());
         let pool = Pool::builder(manager).max_size(size).build().map_err(|error| OpenError(error.to_string()))?;
         let database = Self { pool, connector, id: installed.id };
         database.lease().await.map_err(|failure| OpenError(format!("{failure}: try again later")))?;

@@ -52,12 +52,12 @@ async fn items_id(client: &Client) -> Result<Option<u32>, Error> {
 }
 
 pub async fn has_tables(address: &Address) -> Result<bool, OpenError> {
-    let client = Connector::new(address)?.connect_first().await?;
+    let (client, _) = Connector::new(address)?.connect_first().await?;
     Ok(items_id(&client).await.map_err(|error| failed(address, &error))?.is_some())
 }
 
 pub async fn is_in_use(address: &Address) -> Result<bool, OpenError> {
-    let client = Connector::new(address)?.connect_first().await?;
+    let (client, _) = Connector::new(address)?.connect_first().await?;
     let sql = "SELECT NOT coalesce(pg_try_advisory_xact_lock($1, to_regclass('wadi_items')::oid::int), true)";
     client.query_one(sql, &[&LOCK_SPACE]).await.and_then(|row| row.try_get(0)).map_err(|error| failed(address, &error))
 }
@@ -108,7 +108,7 @@ async fn try_install(client: &Client, part: &Part) -> Result<Result<Installed, S
             client.execute("INSERT INTO wadi_formats VALUES ($1, $2)", &[&part.name, &part.format]).await?;
         }
     }
-    client.batch_execute("COMMIT").await?;
+    client.batch_execute(&format!("COMMIT; SELECT pg_advisory_unlock({LOCK_SPACE}, 0)")).await?;
     let id = items_id(client).await?.unwrap_or_default();
     let greeting = format!("{search_path}; SELECT pg_advisory_lock_shared({LOCK_SPACE}, {id}::oid::int)");
     Ok(Ok(Installed { is_new: stored.is_none(), id, greeting }))

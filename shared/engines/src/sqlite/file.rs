@@ -14,7 +14,11 @@ const FORMAT: i32 = 1;
 pub const LOCK_WAIT_MAX: Duration = Duration::from_secs(10);
 const LOCK_RETRY_PAUSE: Duration = Duration::from_millis(10);
 /// The write-ahead log is cut back to this after a burst.
-const LOG_BYTES_KEPT_MAX: i64 = 16 * 1024 * 1024;
+const LOG_BYTES_KEPT_MAX: i64 = 32 * 1024 * 1024;
+/// The log is folded into the file at this size. Each time costs two more fsyncs.
+const CHECKPOINT_BYTES: i64 = 16 * 1024 * 1024;
+/// For a new file. Blobs are written half as fast again as with SQLite's 4 KiB, and items nearly as fast.
+const PAGE_BYTES: i64 = 16 * 1024;
 
 const SCHEMA: &str = "
     CREATE TABLE items (pk TEXT NOT NULL, sk TEXT NOT NULL, version INTEGER NOT NULL, value BLOB NOT NULL,
@@ -83,6 +87,7 @@ fn prepare(path: &Path, sync: bool) -> Result<Connection, Problem> {
     let mut connection = connect(path)?;
     // Before anything is changed, so that another program's database is left as it is.
     if is_new(&connection)? {
+        connection.pragma_update(None, "page_size", PAGE_BYTES)?;
         connection.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
     }
     let mode: String = connection.pragma_update_and_check(None, "journal_mode", "WAL", |row| row.get(0))?;
@@ -90,15 +95,18 @@ fn prepare(path: &Path, sync: bool) -> Result<Connection, Problem> {
         return Err(Problem::NoLog);
     }
     connection.pragma_update(None, "journal_size_limit", LOG_BYTES_KEPT_MAX)?;
+    let page_bytes: i64 = connection.pragma_query_value(None, "page_size", |row| row.get(0))?;
+    connection.pragma_update(None, "wal_autocheckpoint", CHECKPOINT_BYTES / page_bytes)?;
 
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    if is_new(&transaction)? {
+    let was_new = is_new(&transaction)?;
+    if was_new {
         transaction.execute_batch(SCHEMA)?;
         transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
     }
-    // Written each time, which also proves that the file can be written.
+    // Tried each time, which proves that the file can be written. Only a new file pays for the fsync.
     transaction.pragma_update(None, "user_version", FORMAT)?;
-    transaction.commit()?;
+    if was_new { transaction.commit() } else { transaction.rollback() }?;
     if !sync {
         // Checkpoints still sync, so a power cut takes the last commits and leaves the file whole.
         connection.pragma_update(None, "synchronous", "NORMAL")?;

@@ -9,14 +9,14 @@ mod writer;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use rusqlite::Connection;
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 use wadi_store::{BlobInfo, Blobs, Expect, Item, Key, KeyPage, Scan, Store, Table, Unavailable, WriteError};
 
 pub use self::file::is_in_use;
@@ -24,7 +24,7 @@ use self::writer::{Change, Write};
 use crate::OpenError;
 
 const READERS: usize = 4;
-/// Of reads, and of writes. It is far above one operation for each partition of the largest flush.
+/// Far above one operation for each partition of the largest flush. A bounded channel would take all that memory at once.
 const QUEUE_LENGTH_MAX: usize = 64 * 1024;
 
 type Read = Box<dyn FnOnce(&Connection) + Send>;
@@ -34,9 +34,10 @@ struct Sqlite(Arc<Workers>);
 
 /// Dropped in this order: closing the queues ends the threads.
 struct Workers {
-    reads: SyncSender<Read>,
+    room: Semaphore,
+    reads: Sender<Read>,
     _readers: Threads,
-    writes: SyncSender<Box<Write>>,
+    writes: Sender<Write>,
     _writer: Threads,
 }
 
@@ -68,17 +69,18 @@ pub async fn scrub(path: PathBuf, rebuilds: bool) -> Result<(), OpenError> {
 
 fn start(path: &Path, sync: bool) -> Result<Sqlite, OpenError> {
     let connection = file::open_for_writing(path, sync)?;
-    let (writes, queue) = sync_channel(QUEUE_LENGTH_MAX);
+    let (writes, queue) = channel();
     let writer = spawn("sqlite-writer", move || writer::run(connection, &queue))?;
 
-    let (reads, queue) = sync_channel(QUEUE_LENGTH_MAX);
+    let (reads, queue) = channel();
     let queue = Arc::new(Mutex::new(queue));
     let reader = |_| {
         let (connection, queue) = (file::open_for_reading(path)?, queue.clone());
         spawn("sqlite-reader", move || serve_reads(&connection, &queue))
     };
     let readers = (0..READERS).map(reader).collect::<Result<_, _>>()?;
-    Ok(Sqlite(Arc::new(Workers { reads, _readers: Threads(readers), writes, _writer: Threads(vec![writer]) })))
+    let room = Semaphore::new(QUEUE_LENGTH_MAX);
+    Ok(Sqlite(Arc::new(Workers { room, reads, _readers: Threads(readers), writes, _writer: Threads(vec![writer]) })))
 }
 
 fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, OpenError> {
@@ -93,14 +95,14 @@ fn serve_reads(connection: &Connection, queue: &Mutex<Receiver<Read>>) {
     }
 }
 
-fn not_queued<T>(error: TrySendError<T>) -> String {
-    match error {
-        TrySendError::Full(_) => format!("SQLite: more than {QUEUE_LENGTH_MAX} operations are waiting"),
-        TrySendError::Disconnected(_) => "SQLite: its thread has stopped".to_owned(),
-    }
-}
-
 impl Sqlite {
+    /// The job counts as waiting until the result is dropped.
+    fn queue<T>(&self, queue: &Sender<T>, job: T) -> Result<SemaphorePermit<'_>, String> {
+        let place = self.0.room.try_acquire();
+        let place = place.map_err(|_| format!("SQLite: more than {QUEUE_LENGTH_MAX} operations are waiting"))?;
+        queue.send(job).map(|()| place).map_err(|_| "SQLite: its thread has stopped".to_owned())
+    }
+
     async fn read<T: Send + 'static>(
         &self,
         read: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
@@ -111,15 +113,14 @@ impl Sqlite {
                 drop(reply.send(read(connection)));
             }
         };
-        self.0.reads.try_send(Box::new(read)).map_err(not_queued).map_err(Unavailable)?;
+        let _place = self.queue(&self.0.reads, Box::new(read)).map_err(Unavailable)?;
         let answer = answer.await.map_err(|_| Unavailable("SQLite: a reader has stopped".to_owned()))?;
         answer.map_err(|error| Unavailable(format!("SQLite: {error}")))
     }
 
     async fn write(&self, change: Change) -> Result<(), WriteError> {
         let (reply, answer) = oneshot::channel();
-        let queued = self.0.writes.try_send(Box::new(Write { change, reply }));
-        queued.map_err(not_queued).map_err(WriteError::Unavailable)?;
+        let _place = self.queue(&self.0.writes, Write { change, reply }).map_err(WriteError::Unavailable)?;
         answer.await.map_err(|_| WriteError::Unknown("SQLite: the writer has stopped".to_owned()))?
     }
 

@@ -18,9 +18,9 @@ const COMMIT_BYTES_MAX: usize = 16 * 1024 * 1024;
 /// Deletes come in bursts, and new writes may use the freed pages first.
 const SHRINK_DELAY: Duration = Duration::from_millis(250);
 /// Fewer free pages are not worth two more fsyncs.
-const SHRINK_PAGES_MIN: i64 = 16;
+const SHRINK_PAGES_MIN: i64 = 8;
 /// How many pages are given back between two commits.
-const SHRINK_PAGES_MAX: i64 = 2048;
+const SHRINK_PAGES_MAX: i64 = 1024;
 /// Writes wait while the log is cut, so that waits only this long for readers.
 const SHRINK_LOCK_WAIT_MAX: Duration = Duration::from_millis(20);
 /// SQLite starts the log afresh only at a moment with no readers, which steady reads may never give it.
@@ -46,7 +46,7 @@ pub struct Write {
 }
 
 /// Serves writes until the queue closes.
-pub fn run(mut connection: Connection, queue: &Receiver<Box<Write>>) {
+pub fn run(mut connection: Connection, queue: &Receiver<Write>) {
     let log = format!("{}-wal", connection.path().unwrap_or_default());
     // The last process may have died between a delete and its shrinking.
     let mut shrinker = Shrinker { due: Some(Instant::now() + SHRINK_DELAY), log_is_long: false };
@@ -57,7 +57,7 @@ pub fn run(mut connection: Connection, queue: &Receiver<Box<Write>>) {
         };
         match first {
             Ok(first) => {
-                let writes = gather(*first, queue);
+                let writes = gather(first, queue);
                 if writes.iter().any(|write| write.change.is_delete()) {
                     shrinker.due.get_or_insert_with(|| Instant::now() + SHRINK_DELAY);
                 }
@@ -80,13 +80,13 @@ pub fn run(mut connection: Connection, queue: &Receiver<Box<Write>>) {
     }
 }
 
-fn gather(first: Write, queue: &Receiver<Box<Write>>) -> Vec<Write> {
+fn gather(first: Write, queue: &Receiver<Write>) -> Vec<Write> {
     let mut bytes = first.change.bytes();
     let mut writes = vec![first];
     while writes.len() < COMMIT_WRITES_MAX && bytes < COMMIT_BYTES_MAX {
         let Ok(write) = queue.try_recv() else { break };
         bytes += write.change.bytes();
-        writes.push(*write);
+        writes.push(write);
     }
     writes
 }
