@@ -11,13 +11,13 @@ from confluent_kafka.admin import AdminClient
 from kafka import KafkaProducer
 
 from support.admin import admin_client, answer
+from support.certificates import Authority
 from support.cli import Cli, contents, mock_cluster
 from support.fleet import Fleet
 from support.librdkafka import configuration, consumer, produce, take
 from support.starting import ANY_PORT, assert_stops
 from support.tenants import new_user
 from support.waiting import eventually, unique
-from test_tls import Authority
 from wadi_local.process import free_port
 
 embedded = pytest.mark.shape("embedded")

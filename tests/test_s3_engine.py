@@ -97,20 +97,23 @@ def test_a_commit_whose_answer_is_lost_is_made_once(bucket, proxy, start_broker)
 
 
 @pytest.mark.parametrize("partitions", [1, 10])
-def test_a_send_costs_one_upload_and_one_put_for_each_partition(bucket, proxy, start_broker, partitions):
+@pytest.mark.parametrize(("size", "uploads"), [(1000, 0), (5000, 1)])
+def test_a_send_costs_one_put_for_each_partition_and_an_upload_if_large(
+    bucket, proxy, start_broker, partitions, size, uploads
+):
     sends = 8
     with Connection(start_broker(engine=bucket, upkeep_interval_ms=86_400_000).address) as wire:
         topic = wire.create_topic(partitions)
         for number in range(1 + sends):
             if number == 1:
                 proxy.reset()
-            request = produce_request(topic, dict.fromkeys(range(partitions), batch(b"x")))
+            request = produce_request(topic, dict.fromkeys(range(partitions), batch(bytes(size))))
             assert {partition.base_offset for partition in produced(wire.call(request))} == {number}
     counts = proxy.counts
     print(f"{sends} sends to {partitions} partitions: {dict(counts)}")
     # The rest is periodic, such as the tenant's status.
-    assert counts["PUT"] <= sends * (1 + partitions) + 3
-    assert counts["GET"] < 2 * sends
+    assert 0 <= counts["PUT"] - sends * (uploads + partitions) <= 3
+    assert counts["GET"] < sends
     assert counts["LIST"] == 0
 
 

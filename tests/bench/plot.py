@@ -5,7 +5,11 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
+from matplotlib import rcParams
 from matplotlib.figure import Figure
+
+# Text stays text, which keeps a file small, and equal figures give equal files.
+rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "wadi"})
 
 COLOURS = {None: "#8a9bb0", "NOT JUDGED": "#8a9bb0", "met": "#2f855a", "MISSED": "#c53030"}
 
@@ -37,7 +41,7 @@ def main(file: Path) -> None:
         panels = page.subplots(len(measures), height_ratios=[height - 0.6 for height in heights], squeeze=False)
         for (axes,), figures in zip(panels, measures.values(), strict=True):
             draw_panel(axes, figures)
-        page.savefig(file.with_name(f"{scenario}.svg"))
+        page.savefig(file.with_name(f"{scenario}.svg"), metadata={"Date": None, "Creator": None})
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -34,19 +35,18 @@ def over_http(broker: AwsBroker, topic: str) -> Write:
     return lambda _, value: Web(broker).post(topic, value).status == 200
 
 
-def count_commits(broker: AwsBroker) -> list[None]:
-    """Grows by one for each write of a partition's head that succeeds."""
-    commits, intercept = [], broker.dynamodb.intercept
+def note_head_writes(broker: AwsBroker) -> list[bool]:
+    """Grows by one for each write of a partition's head: whether it succeeded, and so is a commit."""
+    tries, intercept = [], broker.dynamodb.intercept
 
     def note(request, forward):
         response = intercept(request, forward)
-        is_put = dynamodb_operation(request) == "PutItem" and response and response.status == 200
-        if is_put and "/log/" in json.loads(request.body)["Item"]["pk"]["S"]:
-            commits.append(None)
+        if dynamodb_operation(request) == "PutItem" and "/log/" in json.loads(request.body)["Item"]["pk"]["S"]:
+            tries.append(bool(response) and response.status == 200)
         return response
 
     broker.dynamodb.intercept = note
-    return commits
+    return tries
 
 
 def all_at_once(write: Write, writers: int, records_each: int) -> dict[bytes, bool]:
@@ -71,14 +71,18 @@ def burst(lab: Lab) -> Iterator[Figure]:
     for name, connect in (("Kafka, two fronts", over_kafka), ("HTTP", over_http)):
         with lab.deploy(processes=(0, writers)) as (broker, _), Connection(broker.address) as wire:
             topic = wire.create_topic()
-            write, commits = connect(broker, topic), count_commits(broker)
+            write, tries = connect(broker, topic), note_head_writes(broker)
             broker.dynamodb.reset()
+            started = time.monotonic()
             outcomes = all_at_once(write, writers, records_each=3)
+            seconds = time.monotonic() - started
             writes = sum(broker.dynamodb.counts[operation] for operation in TABLE_WRITES)
-            committed, stored = len(commits), wire.values(topic)
+            committed, stored = sum(tries), wire.values(topic)
         acknowledged = {value for value, succeeded in outcomes.items() if succeeded}
         if len(set(stored)) != len(stored) or not acknowledged <= set(stored) <= outcomes.keys():
             raise WrongResult(f"the topic does not hold what was acknowledged over {name}")
         errors = len(outcomes) - len(acknowledged)
         yield Figure("errors", name, errors, f"of {len(outcomes)} requests", Target("at most", 0), modelled=True)
         yield Figure("table writes", name, writes / committed, "per commit", Target("under", 3), modelled=True)
+        yield Figure("of the head", name, len(tries) / committed, "per commit", modelled=True)
+        yield Figure("time to take all", name, seconds, "s", modelled=True)

@@ -17,8 +17,8 @@ from support.flood import flood
 from support.processes import resident_bytes
 from support.wire import LATEST, MIB, Connection, batch, fetch_request
 
-FRONT_BUDGETS_MB = 3 * 128 * MIB / 1e6
-"""The three budgets of docs/front.md."""
+BUDGETS_MIB = (768, 256)
+"""The default, and a small one."""
 LARGEST_BATCH_BYTES = 17 * MIB
 
 
@@ -84,19 +84,25 @@ def front_memory(lab: Lab) -> Iterator[Figure]:
             stack.enter_context(Connection(broker.address)).call(ApiVersionsRequest(version=2))
         used = megabytes(broker.process.pid)
         yield Figure(f"memory, {connections:,} idle connections", "the front", used, "MB", Target("under", 150))
-    with lab.deploy() as (broker, _), Connection(broker.address) as wire, ExitStack() as stack:
-        topic = wire.create_topic(flooders)
-        target = Target("at most", megabytes(broker.process.pid) + FRONT_BUDGETS_MB, "idle, and its three budgets")
+    for budget in BUDGETS_MIB:
+        yield Figure(
+            "peak memory under floods",
+            f"a budget of {budget} MiB",
+            flooded_peak_bytes(lab, budget, flooders) / MIB,
+            "MiB",
+            Target("at most", budget, "--memory-budget-mib"),
+        )
+
+
+def flooded_peak_bytes(lab: Lab, budget_mib: int, flooders: int) -> int:
+    """Of writers that never wait, and then of clients that stall beside them."""
+    with lab.deploy(memory_budget_mib=budget_mib) as (broker, _), ExitStack() as stack:
+        topic = stack.enter_context(Connection(broker.address)).create_topic(flooders)
         with flood([Connection(broker.address) for _ in range(flooders)], topic):
-            time.sleep(lab.size(15, 1))
-            yield Figure(
-                "peak memory", "writers that never wait", megabytes(broker.process.pid, peak=True), "MB", target
-            )
+            time.sleep(lab.size(10, 1))
             stall([stack.enter_context(Connection(broker.address)) for _ in range(2 * flooders)], topic)
-            time.sleep(lab.size(15, 1))
-            yield Figure(
-                "peak memory", "and clients that stall", megabytes(broker.process.pid, peak=True), "MB", target
-            )
+            time.sleep(lab.size(10, 1))
+            return resident_bytes(broker.process.pid, peak=True)
 
 
 def function(lab: Lab) -> Iterator[Figure]:

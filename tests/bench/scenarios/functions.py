@@ -30,14 +30,19 @@ def lone_records(lab: Lab, **work: object) -> Work:
 
 def quiet_record(lab: Lab) -> Iterator[Figure]:
     """One record at a time on a quiet topic, through Lambda."""
-    floors = {"object": (FLUSH_MS, "invoke + PUT + write"), "inline": (FLUSH_MS - PUT_MS, "invoke + write")}
-    with lab.deploy() as (broker, _):
-        for storage_class, (floor_ms, steps) in floors.items():
-            with drive(lone_records(lab, topic_config={"wadi.storage.class": storage_class}), broker.address) as client:
-                produced = client.produce()
-                client.consume()
-            target = Target("at most", 1.25 * floor_ms, f"1.25 times {steps}")
-            yield Figure("produce latency, p50", f"{SYSTEM}, {storage_class}", produced.p50_ms, "ms", target, True)
+    cases = {
+        "object": ("object", 2, FLUSH_MS, "invoke + PUT + write"),
+        "inline": ("inline", 1, FLUSH_MS - PUT_MS, "invoke + write"),
+        # Each finds that the other has written, so neither can skip its reads.
+        "inline, 2 processes in turn": ("inline", 2, FLUSH_MS - PUT_MS, "invoke + write"),
+    }
+    for name, (storage_class, processes, floor_ms, steps) in cases.items():
+        work = lone_records(lab, topic_config={"wadi.storage.class": storage_class})
+        with lab.deploy(processes=(processes, processes)) as (broker, _), drive(work, broker.address) as client:
+            produced = client.produce()
+            client.consume()
+        target = Target("at most", 1.25 * floor_ms, f"1.25 times {steps}")
+        yield Figure("produce latency, p50", name, produced.p50_ms, "ms", target, modelled=True)
 
 
 def waiting_consumer(lab: Lab) -> Iterator[Figure]:

@@ -13,8 +13,8 @@ from support.processes import cpu_seconds, resident_bytes
 
 PARTITIONS = 6
 PACED_PER_SECOND = 1000
-TUNED = {"enable.idempotence": "true", "linger.ms": 20, "sticky.partitioning.linger.ms": 10}
-PRODUCE, CONSUME = "produce throughput", "consume throughput"
+TUNED = {"linger.ms": 20, "sticky.partitioning.linger.ms": 10}
+PRODUCE, CONSUME, IDEMPOTENT = "produce throughput", "consume throughput", "produce throughput, idempotent"
 
 
 def latencies(system: str, what: str, times: Times, modelled: bool = False) -> Iterator[Figure]:
@@ -35,6 +35,11 @@ def flat_out(system: System, work: Work) -> list[Figure]:
                 figures.append(Figure(f"{whose}'s CPU to {verb}", system.name, used, "s per million records"))
         if pid:
             figures.append(Figure("peak memory", system.name, resident_bytes(pid, peak=True) / 1e6, "MB"))
+    # Such a producer has at most five requests in flight.
+    work = replace(work, producer={**work.producer, "enable.idempotence": "true"})
+    with drive(work, system.address, system.settings) as client:
+        figures.append(Figure(IDEMPOTENT, system.name, work.megabytes / client.produce().seconds, "MB/s"))
+        client.consume()
     return figures
 
 
@@ -50,7 +55,7 @@ def throughput(lab: Lab) -> Iterator[Figure]:
         store_limit = limits.store_mb_per_second(lab, engine, work.megabytes)
         yield Figure("limit", f"bare {engine}", store_limit, "MB/s")
         by_limit = Target("at least", 0.8 * min(client_limit, store_limit), "80% of the limit")
-        targets = {PRODUCE: by_limit, CONSUME: by_limit}
+        targets = dict.fromkeys((PRODUCE, CONSUME, IDEMPOTENT), by_limit)
         for who in lab.contenders:
             with lab.run(who, engine) as system:
                 figures = flat_out(system, work)
