@@ -1,12 +1,12 @@
-//! Looks at all that is stored, from a cold process, once nothing else runs.
+//! Looks at all that is stored, from a cold process, while nothing else runs.
 
 use std::collections::BTreeSet;
 
-use wadi_broker::Error;
+use wadi_broker::{Broker, Error};
 use wadi_store::testing::Tap;
 use wadi_tables::{Files, History, NoIndex};
 
-use crate::history::{check_table, fetch_directly, open_table};
+use crate::history::{LogId, check_table, fetch_directly, open_table};
 use crate::trace::{self, ensure};
 use crate::world::World;
 
@@ -17,21 +17,40 @@ const COLLECTED_ITEMS: [&str; 2] = ["default/archive/", "default/spilled/"];
 pub async fn read_everything(world: &World) -> Result<(), Error> {
     let observer = world.functions.open_observer(world.functions.store.engine.clone()).await?;
     check_table(world, &observer).await;
-    let logs: Vec<_> = world.history().live_logs().map(|(id, _, log)| (id, log.start, log.end())).collect();
-    for (id, start, end) in logs {
+    let logs: Vec<LogId> = world.history().live_logs().map(|(id, ..)| id).collect();
+    for id in logs {
         for read_committed in [false, true] {
-            let mut from = start;
-            while from < end && !trace::has_failed() {
-                let data = fetch_directly(&observer.broker, id, from, read_committed).await;
-                let code = data.error_code;
-                let (next, _) = world.history().fetched(id, from, read_committed, data);
-                let checker = if code.is_error() { "dangling-object" } else { "progress" };
-                ensure!(next > from, checker, "{id} can't be read on from {from} to {end}: {code}");
-                from = next;
-            }
+            read_log(world, &observer.broker, id, read_committed).await;
         }
     }
     Ok(())
+}
+
+/// For the moment when the lake's files are deleted, since the next repoint would mend an index that names one.
+pub async fn read_single_copy(world: &World) {
+    let Some(lake) = world.mix.lake.filter(|lake| lake.is_single_copy) else { return };
+    let logs: Vec<LogId> =
+        world.history().live_logs().filter_map(|(id, topic, _)| (topic == lake.topic).then_some(id)).collect();
+    match world.functions.open_observer(world.functions.store.engine.clone()).await {
+        Ok(observer) => {
+            for id in logs {
+                read_log(world, &observer.broker, id, false).await;
+            }
+        }
+        Err(failure) => trace::fail("simulator", failure.to_string()),
+    }
+}
+
+async fn read_log(world: &World, broker: &Broker, id: LogId, read_committed: bool) {
+    let (mut from, end) = world.history().bounds(id);
+    while from < end && !trace::has_failed() {
+        let data = fetch_directly(broker, id, from, read_committed).await;
+        let code = data.error_code;
+        let (next, _) = world.history().fetched(id, from, read_committed, data);
+        let checker = if code.is_error() { "dangling-object" } else { "progress" };
+        ensure!(next > from, checker, "{id} can't be read on from {from} to {end}: {code}");
+        from = next;
+    }
 }
 
 /// For when upkeep has had all the time that it needs. What `wadi storage check` does not read, nothing names.

@@ -12,7 +12,7 @@ use crate::dice::{self, one_in};
 use crate::mix::Mix;
 use crate::timeline::{self, Ms, now, sleep, spawn};
 use crate::trace::{self, Report, ensure, note};
-use crate::weather::{STALL_STEP_MS, Weather};
+use crate::weather::{STALL_END_MS, Weather};
 use crate::world::World;
 use crate::{audit, clients, history};
 
@@ -56,14 +56,14 @@ async fn conduct(mix: Mix) -> Result<(), Error> {
     }
     note!("the faults stop");
     world.weather.set_strength(0);
-    sleep(STALL_STEP_MS).await;
+    sleep(STALL_END_MS).await;
     world.healed_at.set(Some(now()));
 
     wait_until_none(|| world.writing.borrow().first().map(|name| format!("{name} can't finish its last write"))).await;
     wait_until_none(|| world.history().laggard(&world.mix)).await;
     world.history().check_copies(&world.mix);
     note!("everybody has caught up");
-    if world.mix.fronts > 1 && !world.mix.groups.is_empty() {
+    if world.mix.idles && world.mix.fronts > 1 && !world.mix.groups.is_empty() {
         // Long enough for fronts to misjudge each other's members.
         sleep(3 * world.mix.session_ms).await;
     }

@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::fmt;
+use std::{fmt, ptr};
 
 use crc_fast::CrcAlgorithm;
 
@@ -61,16 +61,23 @@ impl fmt::Display for Violation {
 
 thread_local! {
     static REPORT: RefCell<Report> = RefCell::default();
+    /// [`Counts`] by the addresses of their texts, which are far quicker to compare.
+    static TALLIES: RefCell<Vec<(&'static str, &'static str, u64)>> = RefCell::default();
     static IS_PRINTING: Cell<bool> = const { Cell::new(false) };
 }
 
 pub fn begin(is_printing: bool) {
     REPORT.take();
+    TALLIES.take();
     IS_PRINTING.set(is_printing);
 }
 
 pub fn end() -> Report {
-    REPORT.take()
+    let mut report = REPORT.take();
+    for (heading, name, count) in TALLIES.take() {
+        *report.counts.0.entry((heading, name)).or_default() += count;
+    }
+    report
 }
 
 pub fn is_printing() -> bool {
@@ -83,7 +90,12 @@ pub fn absorb(bytes: &[u8]) {
 }
 
 pub fn count(heading: &'static str, name: &'static str) {
-    REPORT.with_borrow_mut(|report| *report.counts.0.entry((heading, name)).or_default() += 1);
+    TALLIES.with_borrow_mut(|tallies| {
+        match tallies.iter_mut().find(|tally| ptr::eq(tally.1, name) && ptr::eq(tally.0, heading)) {
+            Some((.., count)) => *count += 1,
+            None => tallies.push((heading, name, 1)),
+        }
+    });
 }
 
 pub fn fail(checker: &'static str, detail: String) {

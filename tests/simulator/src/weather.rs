@@ -3,15 +3,18 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::Poll;
 
+use futures::channel::oneshot;
+
 use crate::dice::{self, any_size, below, between, one_in};
-use crate::mix::Mix;
-use crate::timeline::{Ms, now, sleep};
+use crate::mix::{Leg, Mix, SlowSpot};
+use crate::timeline::{Ms, sleep, within};
 use crate::trace::{self, note};
 
 /// A stall ends this soon after the faults do.
-pub const STALL_STEP_MS: Ms = 2_000;
+pub const STALL_END_MS: Ms = 2_000;
 
 macro_rules! faults {
     ($($(#[$doc:meta])* $fault:ident $usual:literal,)*) => {
@@ -64,6 +67,9 @@ pub struct Weather {
     /// The chances are multiplied by this: by 0 before and after the faults, and by a lot in a storm.
     strength: AtomicUsize,
     is_skewed: AtomicBool,
+    /// Dropped when the faults stop, which ends the stalls.
+    stalled: Mutex<Vec<oneshot::Sender<()>>>,
+    slow_spot: Option<SlowSpot>,
     stall_ms_max: Ms,
     skew_ms: Ms,
     latency_ms: Ms,
@@ -73,13 +79,25 @@ impl Weather {
     pub fn new(mix: &Mix) -> Self {
         let mut chances = [0; Fault::ALL.len()];
         mix.faults.iter().for_each(|(fault, chance)| chances[*fault as usize] = *chance);
-        let &Mix { stall_ms_max, skew_ms, latency_ms, .. } = mix;
-        Self { chances, strength: 0.into(), is_skewed: false.into(), stall_ms_max, skew_ms, latency_ms }
+        let &Mix { slow_spot, stall_ms_max, skew_ms, latency_ms, .. } = mix;
+        let (strength, is_skewed, stalled) = Default::default();
+        Self { chances, strength, is_skewed, stalled, slow_spot, stall_ms_max, skew_ms, latency_ms }
     }
 
     pub fn set_strength(&self, strength: usize) {
         self.strength.store(strength, Ordering::Relaxed);
         self.is_skewed.store(strength > 0, Ordering::Relaxed);
+        if strength == 0 {
+            self.stalled().clear();
+        }
+    }
+
+    fn stalled(&self) -> MutexGuard<'_, Vec<oneshot::Sender<()>>> {
+        self.stalled.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn is_calm(&self) -> bool {
+        self.strength.load(Ordering::Relaxed) == 0
     }
 
     pub fn strikes(&self, fault: Fault) -> bool {
@@ -106,10 +124,28 @@ impl Weather {
     }
 
     pub async fn stall(&self) {
-        let until = now() + between(0, self.stall_ms_max >> dice::below(5));
-        while now() < until && self.strength.load(Ordering::Relaxed) > 0 {
-            sleep((until - now()).min(STALL_STEP_MS)).await;
+        self.stall_for(between(0, self.stall_ms_max >> dice::below(5))).await;
+    }
+
+    /// Holds up a storage request for the key or object `name`, if that is the seed's slow spot.
+    pub async fn pass_slow_spot(&self, name: &str, leg: Leg) {
+        let spot = self.slow_spot.filter(|spot| spot.leg == leg && name.starts_with(spot.prefix) && !self.is_calm());
+        if let Some(spot) = spot.filter(|spot| one_in(spot.one_in)) {
+            note!("fault SlowSpot at {name}");
+            trace::count("faults", "SlowSpot");
+            self.stall_for(between(0, spot.ms_max)).await;
         }
+    }
+
+    async fn stall_for(&self, ms: Ms) {
+        let (sender, calm) = oneshot::channel();
+        if !self.is_calm() {
+            self.stalled().push(sender);
+            if within(ms, calm).await.is_none() {
+                return;
+            }
+        }
+        sleep(between(0, STALL_END_MS - 1)).await;
     }
 
     /// Runs a function, which may freeze or die at one of its first `awaits_max` awaits. `None` if it died.

@@ -11,7 +11,7 @@ use super::connection::Client;
 use crate::cluster::TRIGGER;
 use crate::dice::{below, between, one_in, pick};
 use crate::history::LogId;
-use crate::mix::Topic;
+use crate::mix::{RECORD_AGE_MS_MAX, Topic};
 use crate::timeline::sleep;
 use crate::world::World;
 
@@ -23,7 +23,7 @@ const UNKNOWN_TOPIC: ErrorCode = ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;
 
 type Settings = &'static [(&'static str, &'static str)];
 
-const SETTINGS: [Settings; 8] = [
+const SETTINGS: [Settings; 7] = [
     &[("wadi.storage.class", "inline")],
     &[("wadi.storage.class", "object")],
     &[("cleanup.policy", "compact"), ("min.cleanable.dirty.ratio", "0"), ("delete.retention.ms", "10000")],
@@ -31,8 +31,9 @@ const SETTINGS: [Settings; 8] = [
     &[("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")],
     &[("retention.ms", "20000")],
     &[("retention.bytes", "5000")],
-    &[("message.timestamp.type", "LogAppendTime")],
 ];
+const CREATE_TIME: Settings = &[("message.timestamp.type", "CreateTime")];
+const LOG_APPEND_TIME: Settings = &[("message.timestamp.type", "LogAppendTime")];
 
 /// Tells the history what these settings allow, before they can take effect.
 fn draw_settings(world: &World, topic: Topic) -> Settings {
@@ -81,11 +82,12 @@ pub async fn run(mut client: Client) {
         if world.is_healed() {
             return;
         }
-        match (below(4), pick(&mix.topics)) {
-            (0, topic) if mix.alters_topics => alter(&mut client, topic).await,
+        match (below(5), pick(&mix.topics)) {
+            (0, topic) if mix.alters_topics => _ = alter(&mut client, topic, draw_settings(&world, topic)).await,
             (1, topic) if mix.deletes_records => delete_records(&mut client, topic).await,
             (2, _) if mix.topics.contains(&Topic::Churn) => recreate(&mut client).await,
-            (3, _) if mix.trigger.is_some() && one_in(3) => pause_trigger(&client).await,
+            (3, _) if mix.trigger.is_some() && mix.pauses_trigger => pause_trigger(&client).await,
+            (_, topic) if mix.flips_timestamps => flip_timestamps(&mut client, topic).await,
             _ => {}
         }
     }
@@ -96,12 +98,14 @@ async fn create(client: &mut Client, topic: Topic) {
     let config = |&(name, value): &(&str, &str)| CreatableTopicConfig { name: name.into(), value: Some(value.into()) };
     let lake = world.mix.lake.filter(|lake| lake.topic == topic);
     let lake = lake.map(|lake| ("wadi.lake", if lake.is_single_copy { "single-copy" } else { "copy" }));
+    let age_ms_max = RECORD_AGE_MS_MAX.to_string();
+    let age = world.mix.flips_timestamps.then_some(("message.timestamp.before.max.ms", age_ms_max.as_str()));
     let topics = vec![CreatableTopic {
         name: topic.name().to_owned(),
         num_partitions: world.mix.partitions,
         replication_factor: -1,
         assignments: Vec::new(),
-        configs: draw_settings(&world, topic).iter().chain(&lake).map(config).collect(),
+        configs: draw_settings(&world, topic).iter().chain(&lake).chain(&age).map(config).collect(),
     }];
     let request = create_topics::Request { topics, timeout_ms: TIMEOUT_MS, validate_only: false };
     let _ = client.ask(request, 7, usize::MAX, &[ErrorCode::TOPIC_ALREADY_EXISTS]).await;
@@ -128,16 +132,26 @@ async fn recreate(client: &mut Client) {
     create(client, topic).await;
 }
 
-async fn alter(client: &mut Client, topic: Topic) {
+async fn flip_timestamps(client: &mut Client, topic: Topic) {
+    let (world, is_log_append_time) = (client.world.clone(), one_in(2));
+    let Some(topic_id) = world.history().topic_id(topic) else { return };
+    let before = world.history().stamping(topic_id);
+    if alter(client, topic, if is_log_append_time { LOG_APPEND_TIME } else { CREATE_TIME }).await {
+        world.history().stamping_acknowledged(topic_id, before, is_log_append_time);
+    }
+}
+
+/// Whether it was acknowledged.
+async fn alter(client: &mut Client, topic: Topic, settings: Settings) -> bool {
     let config = |&(name, value): &(&str, &str)| AlterableConfig {
         name: name.into(),
         config_operation: 0,
         value: Some(value.into()),
     };
-    let configs = draw_settings(&client.world, topic).iter().map(config).collect();
+    let configs = settings.iter().map(config).collect();
     let resources =
         vec![AlterConfigsResource { resource_type: TOPIC_RESOURCE, resource_name: topic.name().into(), configs }];
-    let _ = client.ask(incremental_alter_configs::Request { resources, validate_only: false }, 1, 1, &[]).await;
+    client.ask(incremental_alter_configs::Request { resources, validate_only: false }, 1, 1, &[]).await.is_ok()
 }
 
 async fn delete_records(client: &mut Client, topic: Topic) {

@@ -153,6 +153,9 @@ impl Sender {
         if !is_unsure(*code) {
             client.world.history().refused(&outgoing.records);
         }
+        if *code == ErrorCode::INVALID_TIMESTAMP {
+            return client.world.history().refused_as_old(outgoing.records[0]);
+        }
         let mut expected = vec![ErrorCode::NOT_ENOUGH_REPLICAS];
         expected.extend(self.identity.map(|_| ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
         expected.extend((outgoing.topic == Topic::Churn).then_some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION));

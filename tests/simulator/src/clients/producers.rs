@@ -12,6 +12,8 @@ use crate::world::World;
 
 /// Longer than a head keeps an idle producer.
 const NAP_MS_MAX: Ms = 70_000;
+/// A front takes a connection with more than 5 unanswered requests for a stream, and holds its flushes back.
+const STREAM_IN_FLIGHT_MAX: usize = 16;
 const NAPS_END_MS: Ms = 600_000;
 
 async fn nap(world: &World) {
@@ -25,10 +27,14 @@ async fn nap(world: &World) {
 pub async fn run_plain(mut client: Client) {
     let world = client.world.clone();
     let (writer, mut sender) = (world.history().new_writer(), Sender::new(None, pick(&[3, 9, 12])));
+    let in_flight_max = pick(&[IN_FLIGHT_MAX, STREAM_IN_FLIGHT_MAX]);
     loop {
         world.rest().await;
         let is_last = world.is_healed();
-        let batches = batches::draw(&world, writer, None, IN_FLIGHT_MAX);
+        let batches = batches::draw(&world, writer, None, in_flight_max);
+        for batch in batches.iter().filter(|_| world.mix.flips_timestamps && !is_last && one_in(8)) {
+            world.history().backdate(batch.records[0]);
+        }
         if sender.deliver(&mut client, &batches, 1).await && is_last {
             return;
         }

@@ -9,6 +9,7 @@ use wadi_tables::{Files, FilesError, Listed, MemoryFiles};
 
 use super::store::FaultyStore;
 use crate::history::Sighting;
+use crate::mix::LAKE_FILES;
 use crate::trace::{self, note};
 
 impl FaultyStore {
@@ -16,19 +17,19 @@ impl FaultyStore {
     async fn write_files<T: 'static, F: Future<Output = Result<T, FilesError>> + 'static>(
         &self,
         what: String,
-        may_commit: bool,
+        sighting: Option<Sighting>,
         write: impl FnOnce(Arc<MemoryFiles>) -> F,
     ) -> Result<T, FilesError> {
         let (write, sightings) = (write(self.files.clone()), self.sightings.clone());
         let write = async move {
             note!("{what}");
             trace::absorb(what.as_bytes());
-            if may_commit {
-                let _ = sightings.unbounded_send(Sighting::Table);
+            if let Some(sighting) = sighting {
+                let _ = sightings.unbounded_send(sighting);
             }
             write.await
         };
-        self.write(write).await.map_err(|failure| FilesError(failure.to_string()))?
+        self.write(LAKE_FILES, write).await.map_err(|failure| FilesError(failure.to_string()))?
     }
 }
 
@@ -40,29 +41,31 @@ impl Files for FaultyStore {
 
     async fn put(&self, path: &str, bytes: Bytes) -> Result<(), FilesError> {
         let path = path.to_owned();
-        self.write_files(format!("put file {path}"), false, |files| async move { files.put(&path, bytes).await }).await
+        self.write_files(format!("put file {path}"), None, |files| async move { files.put(&path, bytes).await }).await
     }
 
     async fn put_if_absent(&self, path: &str, bytes: Bytes) -> Result<bool, FilesError> {
         let (what, path) = (format!("put file {path} if absent"), path.to_owned());
-        self.write_files(what, true, |files| async move { files.put_if_absent(&path, bytes).await }).await
+        self.write_files(what, Some(Sighting::Table), |files| async move { files.put_if_absent(&path, bytes).await })
+            .await
     }
 
     async fn get(&self, path: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>, FilesError> {
-        self.read(self.files.get(path, range)).await.map_err(|failure| FilesError(failure.0))?
+        self.read(LAKE_FILES, self.files.get(path, range)).await.map_err(|failure| FilesError(failure.0))?
     }
 
     async fn list(&self, folder: &str, after: Option<&str>, limit: usize) -> Result<Vec<Listed>, FilesError> {
-        self.read(self.files.list(folder, after, limit)).await.map_err(|failure| FilesError(failure.0))?
+        self.read(LAKE_FILES, self.files.list(folder, after, limit)).await.map_err(|failure| FilesError(failure.0))?
     }
 
     async fn delete(&self, paths: &[String]) -> Result<(), FilesError> {
         let (what, paths) = (format!("delete files {paths:?}"), paths.to_vec());
-        self.write_files(what, !paths.is_empty(), |files| async move { files.delete(&paths).await }).await
+        let sighting = (!paths.is_empty()).then_some(Sighting::FilesDeleted);
+        self.write_files(what, sighting, |files| async move { files.delete(&paths).await }).await
     }
 
     async fn copy(&self, from: &str, to: &str) -> Result<bool, FilesError> {
         let (what, from, to) = (format!("copy file {from} to {to}"), from.to_owned(), to.to_owned());
-        self.write_files(what, false, |files| async move { files.copy(&from, &to).await }).await
+        self.write_files(what, None, |files| async move { files.copy(&from, &to).await }).await
     }
 }

@@ -72,7 +72,7 @@ impl Functions {
         let mut settings = Settings::default();
         settings.auto_create_topics = false;
         settings.offsets_retention_ms = OFFSETS_RETENTION_MS;
-        settings.guesses_heads = mix.guesses_heads;
+        (settings.guesses_heads, settings.has_roomy_items) = (mix.is_on_s3, mix.is_on_s3);
         settings.upkeep_settle_ms = mix.settle_ms;
         settings.group_consumer_session_timeout_ms = mix.session_ms as i32;
         settings.group_consumer_heartbeat_interval_ms = mix.session_ms as i32 / 5;

@@ -10,7 +10,9 @@ use futures::channel::mpsc::UnboundedSender;
 use wadi_store::{BlobInfo, Blobs, Expect, Item, Key, KeyPage, Scan, Store, Table, Unavailable, WriteError};
 use wadi_tables::MemoryFiles;
 
+use crate::dice::{below, one_in};
 use crate::history::Sighting;
+use crate::mix::Leg;
 use crate::timeline::{sleep, spawn};
 use crate::trace::{self, note};
 use crate::weather::{Fault, Weather};
@@ -35,22 +37,32 @@ impl FaultyStore {
         }
     }
 
-    pub async fn read<T>(&self, read: impl Future<Output = T>) -> Result<T, Unavailable> {
+    /// `name` is that of the partition key, object or file.
+    pub async fn read<T>(&self, name: &str, read: impl Future<Output = T>) -> Result<T, Unavailable> {
         trace::count("storage requests", "reads");
         self.travel().await;
         if self.weather.strikes(Fault::StoreThrottled) {
             return Err(Unavailable("throttled".to_owned()));
         }
         let answer = read.await;
-        self.travel().await;
+        // The next request's way out is the same gap to all but the caller's own process, so most answers take no time.
+        if one_in(4) {
+            self.travel().await;
+        }
+        self.weather.pass_slow_spot(name, Leg::ReadAnswer).await;
         Ok(answer)
     }
 
     /// `write` owns its arguments, since it may land after its caller has gone.
-    pub async fn write<T: 'static>(&self, write: impl Future<Output = T> + 'static) -> Result<T, WriteError> {
+    pub async fn write<T: 'static>(
+        &self,
+        name: &str,
+        write: impl Future<Output = T> + 'static,
+    ) -> Result<T, WriteError> {
         trace::count("storage requests", "writes");
         let timed_out = || Err(WriteError::Unknown("timed out".to_owned()));
         self.travel().await;
+        self.weather.pass_slow_spot(name, Leg::Write).await;
         if self.weather.strikes(Fault::StoreThrottled) {
             return Err(WriteError::Unavailable("throttled".to_owned()));
         }
@@ -64,10 +76,12 @@ impl FaultyStore {
         }
         let answer = write.await;
         self.travel().await;
+        self.weather.pass_slow_spot(name, Leg::WriteAnswer).await;
         if self.weather.strikes(Fault::WriteUnconfirmed) { timed_out() } else { Ok(answer) }
     }
 
     async fn write_item(&self, key: &Key, item: Option<Item>, expect: Expect) -> Result<(), WriteError> {
+        let partition = &key.partition;
         let (table, sightings, key) = (self.engine.table.clone(), self.sightings.clone(), key.clone());
         let write = async move {
             let value = item.as_ref().map(|item| item.value.clone());
@@ -81,19 +95,19 @@ impl FaultyStore {
             let _ = sightings.unbounded_send(Sighting::Item(key, value));
             Ok(())
         };
-        self.write(write).await?
+        self.write(partition, write).await?
     }
 }
 
 #[async_trait]
 impl Table for FaultyStore {
     async fn get(&self, key: &Key) -> Result<Option<Item>, Unavailable> {
-        self.read(self.engine.table.get(key)).await?
+        self.read(&key.partition, self.engine.table.get(key)).await?
     }
 
     async fn get_many(&self, keys: &[Key]) -> Result<Vec<Option<Item>>, Unavailable> {
         // The port promises no snapshot, so time passes in the middle.
-        let (first, second) = keys.split_at(crate::dice::below(keys.len()));
+        let (first, second) = keys.split_at(below(keys.len()));
         let read = async {
             let mut items = self.engine.table.get_many(first).await?;
             if !first.is_empty() {
@@ -102,7 +116,7 @@ impl Table for FaultyStore {
             items.extend(self.engine.table.get_many(second).await?);
             Ok(items)
         };
-        self.read(read).await?
+        self.read(keys.first().map_or("", |key| &key.partition), read).await?
     }
 
     async fn put(&self, key: &Key, item: Item, expect: Expect) -> Result<(), WriteError> {
@@ -114,40 +128,41 @@ impl Table for FaultyStore {
     }
 
     async fn scan(&self, scan: &Scan) -> Result<Vec<(String, Item)>, Unavailable> {
-        self.read(self.engine.table.scan(scan)).await?
+        self.read(&scan.partition, self.engine.table.scan(scan)).await?
     }
 
     async fn keys(&self, prefix: &str, after: Option<&Key>) -> Result<KeyPage, Unavailable> {
-        self.read(self.engine.table.keys(prefix, after)).await?
+        self.read(prefix, self.engine.table.keys(prefix, after)).await?
     }
 }
 
 #[async_trait]
 impl Blobs for FaultyStore {
     async fn put(&self, name: &str, bytes: Bytes) -> Result<(), Unavailable> {
-        let (blobs, name) = (self.engine.blobs.clone(), name.to_owned());
+        let (blobs, owned) = (self.engine.blobs.clone(), name.to_owned());
         let write = async move {
-            note!("put object {name}");
+            note!("put object {owned}");
             trace::absorb(&bytes);
-            blobs.put(&name, bytes).await
+            blobs.put(&owned, bytes).await
         };
-        self.write(write).await.map_err(|failure| Unavailable(failure.to_string()))?
+        self.write(name, write).await.map_err(|failure| Unavailable(failure.to_string()))?
     }
 
     async fn get(&self, name: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>, Unavailable> {
-        self.read(self.engine.blobs.get(name, range)).await?
+        self.read(name, self.engine.blobs.get(name, range)).await?
     }
 
     async fn delete(&self, names: &[String]) -> Result<(), Unavailable> {
+        let first = names.first().map_or("", String::as_str);
         let (blobs, names) = (self.engine.blobs.clone(), names.to_vec());
         let write = async move {
             note!("delete objects {names:?}");
             blobs.delete(&names).await
         };
-        self.write(write).await.map_err(|failure| Unavailable(failure.to_string()))?
+        self.write(first, write).await.map_err(|failure| Unavailable(failure.to_string()))?
     }
 
     async fn list(&self, prefix: &str, after: Option<&str>, limit: usize) -> Result<Vec<BlobInfo>, Unavailable> {
-        self.read(self.engine.blobs.list(prefix, after, limit)).await?
+        self.read(prefix, self.engine.blobs.list(prefix, after, limit)).await?
     }
 }

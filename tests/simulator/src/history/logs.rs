@@ -178,6 +178,7 @@ impl History {
             note!("{id} offset {offset}: record {record}, key {}", self.records[record].key);
             self.topics.entry(id.topic_id).or_insert(Incarnation { topic: draft.topic, life: Life::Unconfirmed });
             self.record_appended(record, id, offset);
+            self.judged_under(id.topic_id, record, batch.is_log_append_time());
             let key = self.records[record].key;
             let log = self.log(id);
             let fate = if batch.is_transactional() { Fate::Open } else { Fate::Committed };
@@ -201,7 +202,7 @@ impl History {
         match fate {
             Fate::Open => true,
             Fate::Aborted => !read_committed && !compacts,
-            Fate::Committed => !compacts || (!sent.is_tombstone && log.latest.get(&sent.key) == Some(&offset)),
+            Fate::Committed => !compacts || (sent.value.is_some() && log.latest.get(&sent.key) == Some(&offset)),
         }
     }
 

@@ -4,6 +4,7 @@ mod logs;
 mod observer;
 mod offsets;
 mod reads;
+mod settings;
 mod tables;
 mod transactions;
 mod triggers;
@@ -31,6 +32,7 @@ pub struct History {
     /// Every topic that is known to have existed.
     topics: BTreeMap<Uuid, logs::Incarnation>,
     policies: BTreeMap<Topic, Policy>,
+    stampings: BTreeMap<Uuid, settings::Stamping>,
     logs: BTreeMap<LogId, logs::Log>,
     records: Vec<writes::Sent>,
     flushes: BTreeMap<TimedId, Flush>,

@@ -1,5 +1,6 @@
 //! Learns what is stored from each write as it lands, before any other request can run.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -9,10 +10,11 @@ use prost::Message;
 use wadi_broker::Broker;
 use wadi_envelope::{AnswerBody, Call, CallBody, KafkaRequest, ReplyBody};
 use wadi_protocol::messages::fetch::PartitionData;
-use wadi_protocol::{ApiKey, ErrorCode, Request, Response, records};
+use wadi_protocol::{ApiKey, ErrorCode, Request, Response, Uuid, records};
 use wadi_store::Key;
 
 use super::{Event, LogId, Position, check_table, fetch_request};
+use crate::audit;
 use crate::cluster::Observer;
 use crate::timeline::unix_ms;
 use crate::trace::{self, ensure};
@@ -26,6 +28,7 @@ pub enum Sighting {
     Delivery(Event),
     /// A write to the lake that may have changed what its table holds.
     Table,
+    FilesDeleted,
 }
 
 /// The few fields of a stored head that the checkers go by. Records are read through the handlers.
@@ -37,6 +40,14 @@ struct Head {
     end: i64,
     #[prost(bool, tag = "12")]
     sealed: bool,
+}
+
+#[derive(prost::Message)]
+struct TopicItem {
+    #[prost(bytes = "vec", tag = "2")]
+    id: Vec<u8>,
+    #[prost(btree_map = "string, string", tag = "4")]
+    configs: BTreeMap<String, String>,
 }
 
 #[derive(prost::Message)]
@@ -69,6 +80,10 @@ pub async fn observe(world: Rc<World>, observer: Observer, mut sightings: Unboun
         match sighting {
             Sighting::Delivery(event) => world.history().delivered(&event),
             Sighting::Table => check_table(&world, &observer).await,
+            Sighting::FilesDeleted => {
+                check_table(&world, &observer).await;
+                audit::read_single_copy(&world).await;
+            }
             Sighting::Item(key, _) if key.partition == "default/lake-catalog" => check_table(&world, &observer).await,
             Sighting::Item(key, value) => {
                 let is_read = item_written(&world, &observer.broker, &key, value).await.is_some();
@@ -81,7 +96,11 @@ pub async fn observe(world: Rc<World>, observer: Observer, mut sightings: Unboun
 async fn item_written(world: &World, observer: &Broker, key: &Key, value: Option<Bytes>) -> Option<()> {
     // After the format's byte.
     let fields = value.map_or_else(Bytes::new, |value| value.slice(1..));
-    if let Some(group) = key.partition.strip_prefix("default/offsets/") {
+    if key.partition == "default/topics" && !fields.is_empty() {
+        let TopicItem { id, configs } = TopicItem::decode(fields).ok()?;
+        let is_log_append_time = configs.get("message.timestamp.type").is_some_and(|value| value == "LogAppendTime");
+        world.history().settings_written(Uuid::from_slice(&id).ok()?, is_log_append_time);
+    } else if let Some(group) = key.partition.strip_prefix("default/offsets/") {
         let (topic_id, shard) = (key.sort.split('/').next()?.parse().ok()?, Shard::decode(fields).ok()?);
         let all: Vec<_> = shard.committed.iter().map(|it| (it.partition, it.offset, it.metadata.as_str())).collect();
         world.history().offsets_written(group, topic_id, &all);

@@ -43,7 +43,7 @@ impl History {
         }
         let recognise = |(offset, value): &(i64, Option<Bytes>)| {
             let record = self.logs.get(&id).and_then(|log| log.cell(*offset)).and_then(|cell| cell.record);
-            (*offset, record.filter(|record| self.records[*record].value(*record) == *value))
+            (*offset, record.filter(|record| self.records[*record].value == *value))
         };
         let seen: Vec<_> = values.iter().map(recognise).collect();
         let start = self.log(id).start;

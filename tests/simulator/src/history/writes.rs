@@ -6,14 +6,15 @@ use wadi_protocol::records::Record;
 
 use super::{History, LogId, TransactionId};
 use crate::dice::{below, one_in};
-use crate::mix::Topic;
-use crate::timeline::unix_ms;
+use crate::mix::{RECORD_AGE_MS_MAX, Topic};
+use crate::timeline::{Ms, unix_ms};
 use crate::trace::{self, ensure};
 
 /// Rises in the order in which records are made.
 pub type RecordId = usize;
 
-const KEYS: usize = 12;
+const KEYS: &[u8] = b"abcdefghijkl";
+const BACKDATED_MS: Ms = 2 * RECORD_AGE_MS_MAX;
 
 #[derive(Clone, Copy)]
 pub struct Draft {
@@ -29,7 +30,10 @@ pub struct Draft {
 pub struct Sent {
     pub draft: Draft,
     pub key: u8,
-    pub is_tombstone: bool,
+    /// `None` for a tombstone.
+    pub value: Option<Bytes>,
+    /// Whether its time is further back than a topic of `CreateTime` allows.
+    pub is_backdated: bool,
     /// How many of its sendings were not surely refused.
     attempts: usize,
     /// More than one only if its topic was created again between two sendings.
@@ -37,8 +41,8 @@ pub struct Sent {
 }
 
 impl Sent {
-    pub fn value(&self, id: RecordId) -> Option<Bytes> {
-        (!self.is_tombstone).then(|| format!(r#"{{"id":{id}}}"#).into())
+    fn key(&self) -> &'static [u8] {
+        &KEYS[usize::from(self.key)..][..1]
     }
 }
 
@@ -49,20 +53,33 @@ impl History {
     }
 
     pub fn new_record(&mut self, draft: Draft) -> RecordId {
-        let (id, key, is_tombstone) = (self.records.len(), below(KEYS) as u8, one_in(10));
-        self.records.push(Sent { draft, key, is_tombstone, attempts: 0, places: Vec::new() });
+        let (id, key) = (self.records.len(), below(KEYS.len()) as u8);
+        let value = (!one_in(10)).then(|| format!(r#"{{"id":{id}}}"#).into());
+        self.records.push(Sent { draft, key, value, is_backdated: false, attempts: 0, places: Vec::new() });
         if let Some(transaction) = draft.transaction {
             self.transactions[transaction].records.push(id);
         }
         id
     }
 
+    pub fn backdate(&mut self, id: RecordId) {
+        self.records[id].is_backdated = true;
+    }
+
+    /// A batch that starts with this record has been refused for its age.
+    pub fn refused_as_old(&self, id: RecordId) {
+        let Sent { draft, is_backdated, .. } = &self.records[id];
+        ensure!(*is_backdated, "unexpected-error", "record {id} is said to be too old");
+        self.topic_id(draft.topic).into_iter().for_each(|topic_id| self.judged_under(topic_id, id, false));
+    }
+
     /// Its id is in a header, where a tombstone has it too.
     pub fn record(&self, id: RecordId) -> Record {
         let sent = &self.records[id];
-        let (key, header) = (Bytes::from(vec![b'a' + sent.key]), Bytes::copy_from_slice(&(id as u32).to_be_bytes()));
+        let (key, header) = (Bytes::from_static(sent.key()), Bytes::copy_from_slice(&(id as u32).to_be_bytes()));
+        let timestamp = unix_ms() - if sent.is_backdated { BACKDATED_MS } else { 0 };
         let headers = vec![(Bytes::from_static(b"id"), Some(header))];
-        Record { offset: 0, timestamp: unix_ms(), key: Some(key), value: sent.value(id), headers }
+        Record { offset: 0, timestamp, key: Some(key), value: sent.value.clone(), headers }
     }
 
     /// `None` unless it is, byte for byte, a record that was made here.
@@ -70,7 +87,7 @@ impl History {
         let [(_, Some(header))] = &record.headers[..] else { return None };
         let id = u32::from_be_bytes(header[..].try_into().ok()?) as usize;
         let sent = self.records.get(id)?;
-        (record.key.as_deref() == Some(&[b'a' + sent.key][..]) && record.value == sent.value(id)).then_some(id)
+        (record.key.as_deref() == Some(sent.key()) && record.value == sent.value).then_some(id)
     }
 
     pub fn sending(&mut self, records: &[RecordId]) {
@@ -134,6 +151,8 @@ impl History {
         let is_in_place = draft.partition.is_none_or(|partition| partition == log.partition)
             && self.topics.get(&log.topic_id).is_some_and(|known| known.topic == draft.topic);
         ensure!(is_in_place, "garbled-record", "record {id} was not sent to {log}");
+        let has_ended = draft.transaction.is_some_and(|transaction| self.transactions[transaction].has_ended);
+        ensure!(!has_ended, "torn-transaction", "record {id} has landed in {log} after its transaction's end");
         places.push((log, offset));
     }
 }
