@@ -10,6 +10,10 @@ use std::time::{Duration, Instant};
 use clap::Parser;
 use wadi_simulator::{Counts, simulate};
 
+// A seed spends much of its time allocating.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Plays seeded histories of faults against Wadi's front and handlers, and checks each
 #[derive(Parser)]
 struct Flags {
