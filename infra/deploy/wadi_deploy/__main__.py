@@ -32,7 +32,11 @@ def parse_arguments() -> argparse.Namespace:
     add("--stack", default="wadi", metavar="NAME", help="the stack's name (default: wadi)")
     add("--region", help="default: AWS_REGION, or the profile's")
     add("--domain", metavar="NAME", help="a new DNS zone for the broker, such as wadi.example.com")
-    add("--front-mode", choices=("on-demand", "always-on", "none"), help="default: on-demand with a domain, else none")
+    add(
+        "--front-mode",
+        choices=("on-demand", "always-on", "none"),
+        help="default: on-demand with a domain, always-on with AllowedCidr, else none",
+    )
     add("--certificate", type=Path, metavar="FILE", help="your own, for *.DOMAIN, with its key (default: by ACME)")
     add("--set", type=setting, action="append", default=[], metavar="NAME=VALUE", help="a parameter of the template")
     add("--user", default="admin", metavar="NAME", help="the first user (default: admin)")
