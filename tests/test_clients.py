@@ -13,7 +13,6 @@ from support import tools
 from support.tools import CLIENTS
 from support.waiting import unique
 from support.wire import CODECS, LATEST, Connection
-from wadi_local import install
 
 
 def java():
@@ -21,8 +20,7 @@ def java():
 
 
 def kafkajs():
-    node = install.system_program("node", "nodejs")
-    return ["env", f"NODE_PATH={tools.node_path()}", node, CLIENTS / "kafkajs_driver.js"]
+    return tools.kafkajs_client(CLIENTS / "kafkajs_driver.js")
 
 
 def kcat():

@@ -9,7 +9,7 @@ import pytest
 
 from support import tools
 from wadi_deploy import clients
-from wadi_local import ROOT, install
+from wadi_local import ROOT
 
 from .owner import DOMAIN, PRIVATE
 
@@ -31,13 +31,13 @@ def test_the_script_writes_the_documented_settings():
 @pytest.mark.shape("aws")
 @pytest.mark.timeout(900)
 def test_every_client_outwaits_a_slow_wake(owner):
-    python, node = [sys.executable, DRIVERS / "producer.py"], install.system_program("node", "nodejs")
+    python = [sys.executable, DRIVERS / "producer.py"]
     producers = {
         "librdkafka": [*python, "confluent-kafka"],
         "kafka-python": [*python, "kafka-python"],
         "aiokafka": [*python, "aiokafka"],
         "Java": tools.java_client(DRIVERS / "PatientProducer.java"),
-        "kafkajs": ["env", f"NODE_PATH={tools.node_path()}", node, DRIVERS / "producer.js"],
+        "kafkajs": tools.kafkajs_client(DRIVERS / "producer.js"),
         "sarama": [tools.go_program(DRIVERS / "sarama")],
     }
     owner.deploy("--domain", DOMAIN, *PRIVATE, "--set", "Authentication=false", "--set", "Certificate=none")

@@ -4,7 +4,6 @@ import os
 import subprocess
 
 from support import tools
-from wadi_local import install
 
 
 def java():
@@ -12,8 +11,7 @@ def java():
 
 
 def kafkajs():
-    node = install.system_program("node", "nodejs")
-    return ["env", f"NODE_PATH={tools.node_path()}", node, tools.CLIENTS / "kafkajs_login_tour.js"]
+    return tools.kafkajs_client(tools.CLIENTS / "kafkajs_login_tour.js")
 
 
 def tour(client, broker, user, token, count, *mechanisms, **variables) -> dict[str, list[int]]:

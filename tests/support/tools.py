@@ -38,10 +38,11 @@ def java_client(source: Path) -> list[str]:
     return java_program(source, [next(kafka_jars().glob(f"{name}-*.jar")) for name in libraries])
 
 
-def node_path() -> Path:
-    """A NODE_PATH that holds kafkajs."""
-    package = npm_package("kafkajs", KAFKAJS)
-    return cached("node-path", KAFKAJS, lambda folder: (folder / "kafkajs").symlink_to(package))
+def kafkajs_client(source: Path) -> list[str | Path]:
+    """The command that runs one file with kafkajs on its NODE_PATH."""
+    node, package = system_program("node", "nodejs"), npm_package("kafkajs", KAFKAJS)
+    node_path = cached("node-path", KAFKAJS, lambda folder: (folder / "kafkajs").symlink_to(package))
+    return ["env", f"NODE_PATH={node_path}", node, source]
 
 
 def go_program(package: Path) -> Path:
