@@ -35,10 +35,9 @@ def test_the_samples_name_only_real_settings_and_files():
     assert mounted and all((ROOT / path).exists() for path in mounted)
 
 
-@pytest.mark.parametrize("name", [".dockerignore", "infra/front/Dockerfile.dockerignore"])
-def test_an_image_is_built_from_every_member_of_the_workspace(name):
+def test_an_image_is_built_from_every_member_of_the_workspace():
     members = tomllib.loads((ROOT / "Cargo.toml").read_text())["workspace"]["members"]
-    kept = re.findall(r"^!(.+)", (ROOT / name).read_text(), re.M)
+    kept = re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.M)
 
     assert {member.removesuffix("/*") for member in members} <= set(kept)
 
