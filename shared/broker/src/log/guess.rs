@@ -20,6 +20,8 @@ struct Guess {
     version: u64,
     #[prost(int64, tag = "3")]
     distrusted_until_ms: i64,
+    #[prost(int64, tag = "4")]
+    written_ms: i64,
 }
 
 fn cache_key(cx: &Context<'_>, partition: Partition) -> String {
@@ -45,13 +47,16 @@ pub fn begin(cx: &Context<'_>, partition: Partition) {
 }
 
 pub fn recall(cx: &Context<'_>, partition: Partition) -> Option<LoadedHead> {
-    let guess = held(cx, partition)?;
+    // An older head may hold records that have been erased since, and a spill would store them again.
+    let is_recent = |guess: &Guess| (0..cx.settings().upkeep_settle_ms / 2).contains(&(cx.now_ms() - guess.written_ms));
+    let guess = held(cx, partition).filter(is_recent)?;
     Some(LoadedHead { partition, head: guess.head?, version: Some(Version(guess.version)) })
 }
 
 pub fn remember(cx: &Context<'_>, LoadedHead { partition, head, version }: &LoadedHead) {
     if let Some((_, Version(version))) = held(cx, *partition).zip(*version) {
-        keep(cx, *partition, &Guess { head: Some(head.clone()), version, distrusted_until_ms: 0 });
+        let guess = Guess { head: Some(head.clone()), version, distrusted_until_ms: 0, written_ms: cx.now_ms() };
+        keep(cx, *partition, &guess);
     }
 }
 

@@ -40,6 +40,18 @@ async fn a_lone_writer_reads_no_head_and_one_with_a_rival_soon_stops_guessing() 
 }
 
 #[tokio::test]
+async fn a_head_that_is_old_enough_to_hold_erased_records_is_read_again() {
+    let (cluster, one, _) = two_guessers().await;
+    one.produce(TOPIC, batch(&["a"])).await.unwrap();
+    one.tap.take_operations();
+    cluster.advance(cluster.settings.upkeep_settle_ms / 2);
+
+    assert_eq!(one.produce(TOPIC, batch(&["b"])).await, Ok(1));
+
+    assert_eq!(head_requests(&one), (1, 1));
+}
+
+#[tokio::test]
 async fn a_refusal_never_rests_on_a_guess() {
     let (_, one, other) = two_guessers().await;
     one.produce(TOPIC, idempotent(7, 0, 0, "a")).await.unwrap();
