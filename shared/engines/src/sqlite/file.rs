@@ -98,15 +98,18 @@ fn prepare(path: &Path, sync: bool) -> Result<Connection, Problem> {
     let page_bytes: i64 = connection.pragma_query_value(None, "page_size", |row| row.get(0))?;
     connection.pragma_update(None, "wal_autocheckpoint", CHECKPOINT_BYTES / page_bytes)?;
 
+    // A killed process may have left a commit that it never synced, and a retry would be acknowledged from it.
+    let log = format!("{}-wal", connection.path().unwrap_or_default());
+    let has_log = std::fs::metadata(log).is_ok_and(|log| log.len() > 0);
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let was_new = is_new(&transaction)?;
     if was_new {
         transaction.execute_batch(SCHEMA)?;
         transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
     }
-    // Tried each time, which proves that the file can be written. Only a new file pays for the fsync.
+    // Tried each time, which proves that the file can be written. A start after a clean stop is spared the fsync.
     transaction.pragma_update(None, "user_version", FORMAT)?;
-    if was_new { transaction.commit() } else { transaction.rollback() }?;
+    if was_new || has_log { transaction.commit() } else { transaction.rollback() }?;
     if !sync {
         // Checkpoints still sync, so a power cut takes the last commits and leaves the file whole.
         connection.pragma_update(None, "synchronous", "NORMAL")?;
