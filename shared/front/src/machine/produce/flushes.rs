@@ -161,6 +161,7 @@ impl Flushes {
             let id = context.next_flush_id();
             let unsettled = Unsettled::new(id, queues);
             self.pace.flushed(unsettled.shares.len(), queues.is_ready(), context.now);
+            queues.held_connections().for_each(|connection| self.pace.left_waiting(connection, context.now));
             self.unsettled.insert(id, unsettled);
             id
         });

@@ -90,6 +90,13 @@ impl Pace {
         self.first_waiting.clear();
     }
 
+    /// For a connection whose batches could not join the flush that has just started.
+    pub fn left_waiting(&mut self, connection: ConnectionId, now: Ms) {
+        if self.streams.get(&connection).is_none() {
+            self.due.set(connection, now);
+        }
+    }
+
     pub fn replied(&mut self, now: Ms) {
         (self.refilling, self.refilled_at) = (take(&mut self.blocked), now + REFILL_MS);
         for connection in &self.refilling {

@@ -8,6 +8,7 @@ use wadi_envelope::{FLUSH_BATCHES_PER_PARTITION_MAX, FlushProducer, Grant, RAW_B
 
 use super::{BatchId, Partition};
 use crate::limits::{FLUSH_PARTITIONS_MAX, Ms};
+use crate::machine::ConnectionId;
 use crate::machine::tenants::GrantList;
 
 // Upper bounds on what the envelope adds to a call, to each partition, and to each batch with its producer and grant.
@@ -72,6 +73,12 @@ pub struct Queues {
 impl Queues {
     pub fn new(chain_length_max: usize) -> Self {
         Self { chain_length_max, ..Self::default() }
+    }
+
+    /// The connections with batches that can't join a flush yet.
+    pub fn held_connections(&self) -> impl Iterator<Item = ConnectionId> {
+        let held = self.queues.values().filter(|queue| queue.listed.is_none());
+        held.flat_map(|queue| queue.arrivals.keys()).map(|id| id.request.connection)
     }
 
     pub fn push(&mut self, partition: Partition, batch: Batch) {

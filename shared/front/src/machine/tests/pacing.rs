@@ -127,6 +127,21 @@ fn a_writer_that_waits_for_each_answer_is_not_held_back_by_a_stream_beside_it() 
 }
 
 #[test]
+fn a_writer_whose_partition_is_busy_does_not_inherit_the_wait_of_a_stream() {
+    let options = Options { flush_wait_ms_max: 700, ..Options::embedded() };
+    let mut bench = streaming(Bench::new(options), 12);
+
+    bench.play(6_000, |bench| {
+        stream(12)(bench);
+        if bench.rig.now % 1_000 == 0 || bench.rig.now % 1_000 == 20 {
+            bench.send(1, 20);
+        }
+    });
+
+    assert!(bench.slowest(1) <= 2 * FLUSH_MS, "{}", bench.slowest(1));
+}
+
+#[test]
 fn a_stream_is_not_held_when_the_wait_is_turned_off_or_its_time_out_is_short() {
     let off = Bench::new(Options { flush_wait_ms_max: 0, ..Options::lambda() });
     for bench in [off, Bench { timeout_ms: 2_000, ..Bench::new(Options::lambda()) }] {
