@@ -119,14 +119,18 @@ fn merged_fields(format: Format, existing: &Fields, wanted: &Fields, path: &str)
 
 fn merged(format: Format, old: &Field, new: &Field, path: &str) -> Result<Field, String> {
     use DataType::*;
+    // Delta's readers may not follow a column that widens.
+    let widens = format == Format::Iceberg;
     let data_type = match (old.data_type(), new.data_type()) {
         (nested @ Struct(_), Struct(_)) | (nested @ List(_), List(_)) | (nested @ Map(..), Map(..)) => {
             let [existing, wanted] = [old, new].map(|field| children(field.data_type()).unwrap_or_default());
             with_children(nested, merged_fields(format, &existing, &wanted, &format!("{path}."))?)
         }
-        (Int32, Int64) | (Int64, Int32) => Int64,
-        (Float32, Float64) | (Float64, Float32) => Float64,
-        (Decimal128(one, scale), Decimal128(other, new_scale)) if scale == new_scale => {
+        (Int64, Int32) => Int64,
+        (Float64, Float32) => Float64,
+        (Int32, Int64) if widens => Int64,
+        (Float32, Float64) if widens => Float64,
+        (Decimal128(one, scale), Decimal128(other, new_scale)) if scale == new_scale && (widens || other <= one) => {
             Decimal128(*one.max(other), *scale)
         }
         (same, wanted) if same == wanted => same.clone(),

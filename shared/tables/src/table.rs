@@ -62,8 +62,7 @@ impl Table {
 
     /// Adds and widens columns, and makes nullable those that `wanted` lacks. Files must have the returned types.
     ///
-    /// It widens in any format, but Delta's readers may not follow: ask that only of Iceberg.
-    /// It may read the table again, and so change the offsets.
+    /// Only Iceberg widens. It may read the table again, and so change the offsets.
     pub async fn evolve(&mut self, wanted: &Schema) -> Result<SchemaRef, Error> {
         let mut outcome = Commit::Conflict;
         for _ in 0..ATTEMPTS_MAX {
@@ -94,7 +93,7 @@ impl Table {
                 self.refresh().await?;
             }
         }
-        Err(not_settled(&self.home, outcome))
+        if self.partitioning() == by { Ok(()) } else { Err(not_settled(&self.home, outcome)) }
     }
 
     /// Names and stores a Parquet file for the next commit. A replacement goes `beside` one of the files it replaces.

@@ -58,6 +58,6 @@ impl Tables {
                 Format::Delta | Format::Parquet => Delta::create(&home, &columns, by).await?,
             };
         }
-        Err(not_settled(&home, outcome))
+        self.open(name).await?.ok_or_else(|| not_settled(&home, outcome))
     }
 }

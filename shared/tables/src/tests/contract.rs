@@ -131,7 +131,7 @@ fn field_ids(fields: &arrow_schema::Fields) -> Vec<String> {
 }
 
 #[tokio::test]
-async fn columns_are_added_and_widened_at_any_depth_and_keep_their_ids() {
+async fn columns_are_added_at_any_depth_and_keep_their_ids_and_only_iceberg_widens_them() {
     use DataType::*;
     let lines = |fields: Vec<Field>| Field::new("lines", columns::list_of(Field::new_struct("", fields, true)), true);
     let tags = Field::new("tags", columns::map_of(Field::new("", Utf8, false), Field::new("", Binary, true)), true);
@@ -144,11 +144,15 @@ async fn columns_are_added_and_widened_at_any_depth_and_keep_their_ids() {
 
         let mut behind = world.table().await;
         committed(append(&mut table, 1, TIME_MS).await);
-        let second =
-            schema([tags.clone(), lines(vec![Field::new("note", Utf8, false), Field::new("count", Int64, false)])]);
+        let count = |width| Field::new("count", width, false);
+        if world.format != Format::Iceberg {
+            fails_with(table.evolve(&schema([lines(vec![count(Int64)])])).await, "can't become Int64");
+        }
+        let count = count(if world.format == Format::Iceberg { Int64 } else { Int32 });
+        let second = schema([tags.clone(), lines(vec![Field::new("note", Utf8, false), count.clone()])]);
         let evolved = behind.evolve(&second).await.unwrap();
 
-        let both = vec![Field::new("count", Int64, false), Field::new("note", Utf8, true)];
+        let both = vec![count, Field::new("note", Utf8, true)];
         let expected = schema([lines(both), Field::new("price", Decimal128(5, 2), true), tags.clone()]);
         let bare = columns::evolved(world.format, &Default::default(), evolved.fields()).unwrap();
         assert_eq!((&bare, &world.table().await.schema()), (expected.fields(), &evolved));
