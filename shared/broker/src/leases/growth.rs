@@ -2,14 +2,12 @@
 
 use bytes::Bytes;
 use wadi_envelope::{Flush, Growth, LogEnds, StoredBatch};
-use wadi_protocol::records::Batch;
+use wadi_protocol::records::{BATCH_HEADER_BYTES, Batch};
 
 use crate::context::Context;
 use crate::error::Result;
 use crate::log::{Append, LoadedHead, Stored};
 
-/// All that the log changes in a batch, unless it converts or recompresses it.
-const BATCH_HEADER_BYTES: usize = 61;
 /// A reply has this much room beside its body. Batches past it are left out, and consumers fetch them from storage.
 const GROWTH_BYTES_MAX: usize = 256 * 1024;
 const BATCH_OVERHEAD_BYTES: usize = 48;
@@ -54,6 +52,7 @@ pub fn take_growth(cx: &Context<'_>, flush: &Flush) -> Vec<Growth> {
     let describe = |Appended { slot, log, batches }| {
         let stored = |(position, base_offset, batch): (u32, i64, Batch)| {
             let sent = &flush.partitions.get(slot as usize)?.batches.get(position as usize)?.records;
+            // The log changes only the header, unless it converts or recompresses the batch.
             let payload = batch.bytes().get(BATCH_HEADER_BYTES..)?;
             let kept_bytes = if sent.ends_with(payload) { payload.len() } else { 0 };
             let prefix_bytes = batch.size() - kept_bytes;

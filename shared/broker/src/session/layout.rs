@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use wadi_envelope::FLUSH_BATCHES_PER_PARTITION_MAX;
 use wadi_protocol::ErrorCode;
-use wadi_protocol::records::{Batch, BatchOptions, Record, partition_of_key};
+use wadi_protocol::records::{BATCH_HEADER_BYTES, Batch, BatchOptions, Record, partition_of_key};
 
 use super::Publication;
 use crate::context::Context;
@@ -15,7 +15,6 @@ use crate::topics::Topic;
 /// What consumers take by default.
 const BATCH_BYTES_MAX: usize = 1024 * 1024;
 // The most that the batch format adds.
-const BATCH_OVERHEAD_BYTES: usize = 61;
 const RECORD_OVERHEAD_BYTES: usize = 24;
 const HEADER_OVERHEAD_BYTES: usize = 10;
 /// A partition remembers this many batches of a producer, so a longer request takes several ids.
@@ -62,7 +61,7 @@ impl Layout {
                     positions.push(position);
                     *bytes += size;
                 }
-                None => runs.push((vec![position], BATCH_OVERHEAD_BYTES + size)),
+                None => runs.push((vec![position], BATCH_HEADER_BYTES + size)),
             }
         }
         runs.into_iter().map(|(partition, runs)| Ok((partition, self.build(publication, runs, now_ms)?))).collect()
