@@ -154,7 +154,14 @@ impl Avro {
     }
 
     pub fn validate_framed(&self, body: &[u8]) -> Result<(), Invalid> {
-        if matches!(self.types[self.root].kind, Kind::Bytes) { Ok(()) } else { self.validate(body) }
+        let root = &self.types[self.root];
+        match (&root.kind, root.logical) {
+            (Kind::Bytes, Some(Logical::Decimal { precision, .. })) => {
+                self.validate(body).or_else(|_| logical::check_decimal(body, precision))
+            }
+            (Kind::Bytes, _) => Ok(()),
+            _ => self.validate(body),
+        }
     }
 
     pub fn decode_framed(&self, body: &[u8]) -> Result<String, Invalid> {

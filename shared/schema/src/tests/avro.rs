@@ -97,6 +97,10 @@ fn a_decimal_fits_exactly_up_to_its_precision() {
             let bytes = value.to_signed_bytes_be();
 
             assert_eq!(declared.validate(&[&[bytes.len() as u8 * 2], &bytes[..]].concat()).is_ok(), fits, "{value}");
+            // Without its length, unless it could be taken for a shorter value that has one.
+            if declared.validate(&bytes).is_err() {
+                assert_eq!(declared.validate_framed(&bytes).is_ok(), fits, "{value}");
+            }
         }
     }
 }
