@@ -7,7 +7,7 @@ use crate::limits::{MEMORY_MIB, MIB};
 
 #[derive(Args, Debug)]
 pub struct LoadFlags {
-    /// The longest that a stream's records are gathered for one flush [default: 700 for Lambda, 0 in wadi broker]
+    /// The longest that a stream's records are gathered for one flush: by default 700 for Lambda, and 0 in wadi
     #[arg(long, env = "WADI_FLUSH_WAIT_MAX_MS", value_name = "MS")]
     #[arg(value_parser = value_parser!(i64).range(0..=5_000), allow_negative_numbers = true)]
     flush_wait_max_ms: Option<i64>,

@@ -255,7 +255,7 @@ fn tenants_that_have_left_leave_nothing() {
 
 #[test]
 fn a_backlog_delays_no_other_tenants_flush_or_call() {
-    let options = Options { flush_pace_ms: 0, other_calls_in_flight_max: 2, ..secured() };
+    let options = Options { flush_pace_ms: 0, flush_wait_ms_max: 0, other_calls_in_flight_max: 2, ..secured() };
     let mut rig = with_users(options, &["a/ann", "a/ann", "a/ann", "a/ann", "b/ann", "b/ann"]);
     (0..100).for_each(|partition| rig.send(1, 9, produce(&[(partition, b"flood")])));
     (2..=4).for_each(|id| rig.send(id, 0, list_groups::Request::default()));
@@ -285,7 +285,7 @@ fn scarce_slots_go_round_the_tenants() {
 
 #[test]
 fn two_floods_come_to_share_the_slots_equally() {
-    let mut rig = with_users(Options { flush_pace_ms: 0, ..secured() }, &["a/ann", "b/ann"]);
+    let mut rig = with_users(Options { flush_pace_ms: 0, flush_wait_ms_max: 0, ..secured() }, &["a/ann", "b/ann"]);
     for partition in 0..200 {
         rig.send(1, 9, produce(&[(partition, b"flood")]));
         if partition >= 50 {
