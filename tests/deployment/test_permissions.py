@@ -143,7 +143,10 @@ def test_every_grant_is_used_and_every_call_is_granted(owner, acme):
     owner.call("POST", "/topics/events", json.dumps({"too long for the table": "x" * 9000}))
     owner.call("GET", "/topics/events/records")
     lose_a_race_to_create(owner, "contested")
-    owner.wadi("topic", "delete", "contested", "--client-config", owner.files / "wadi.properties")
+    over_kafka = ("--client-config", owner.files / "wadi.properties")
+    owner.wadi("topic", "delete", "contested", *over_kafka)
+    owner.wadi("group", "reset", "brief", "--topic", "events", "--to-latest", *over_kafka)
+    owner.wadi("group", "delete", "brief", *over_kafka)
 
     # Each writer nudges the trigger function, which nudges itself for dead letters that have a trigger too.
     for topic, dead_letters in (("dead", "deader"), ("from-kafka", "dead"), ("from-http", "dead")):
