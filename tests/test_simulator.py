@@ -18,5 +18,5 @@ def test_every_race_has_a_patch_and_every_patch_a_result():
 
     guards = set(tomllib.loads((ROOT / "tests/simulator/guards.toml").read_text()))
 
-    assert {int(name[:2]) for name in guards} >= {int(row) for row in rows("races.md") if int(row) <= 22}
+    assert {int(name[:2]) for name in guards} >= {int(row) for row in rows("races.md")}
     assert guards == rows("simulation.md")

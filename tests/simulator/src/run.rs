@@ -97,6 +97,9 @@ async fn start_cluster(mix: Mix) -> Result<Rc<World>, Error> {
     world.start_actor(cluster::carry_notices(world.clone(), notices));
     spawn(cluster::run_tasks(world.clone(), nudges));
     world.start_actor(cluster::run_schedule(world.clone()));
+    if let Some(lake) = world.mix.lake.filter(|lake| lake.is_single_copy && one_in(2)) {
+        world.start_actor(cluster::forget_history(world.clone(), lake));
+    }
     Ok(world)
 }
 

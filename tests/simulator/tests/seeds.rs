@@ -3,9 +3,9 @@ use std::process::Command;
 
 use wadi_simulator::{Counts, OPERATIONS_MIN, simulate};
 
-const QUICK_SEEDS: u64 = 5;
-/// It has a table, and is short.
-const REPLAYED: u64 = 7;
+/// Few seeds have a table. This one has, and is short.
+const REPLAYED: u64 = 103;
+const QUICK_SEEDS: [u64; 6] = [0, 1, 2, 3, 4, 176];
 
 fn run_program(arguments: &[&str]) -> String {
     let output = Command::new(env!("CARGO_BIN_EXE_test-simulator")).args(arguments).output();
@@ -17,7 +17,7 @@ fn run_program(arguments: &[&str]) -> String {
 #[test]
 fn no_checker_fires_in_a_quick_batch_that_meets_every_kind_of_client() {
     let mut counts = Counts::default();
-    for seed in 0..QUICK_SEEDS {
+    for seed in QUICK_SEEDS {
         let report = simulate(seed, false);
         assert_eq!(report.violation, None, "replay it with: test-simulator {seed} --trace");
         assert!(report.counts.total("operations") >= OPERATIONS_MIN);

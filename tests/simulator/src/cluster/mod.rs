@@ -8,4 +8,4 @@ mod workers;
 
 pub use fronts::{Fronts, Socket, carry_notices, keep_front};
 pub use functions::{Functions, Mail, Observer};
-pub use workers::{TRIGGER, create_trigger, run_schedule, run_tasks};
+pub use workers::{TRIGGER, create_trigger, forget_history, run_schedule, run_tasks};

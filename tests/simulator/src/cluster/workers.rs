@@ -13,10 +13,12 @@ use wadi_broker::{
     Courier, Delivery, Error, NewTrigger, Nudge, Start, Targets, TaskProgress, TriggerSettings, Undelivered,
     UpkeepProgress,
 };
+use wadi_lake::single;
+use wadi_tables::History;
 
 use crate::dice::{any_size, between, one_in, pick};
 use crate::history::{Event, Sighting};
-use crate::mix::Topic;
+use crate::mix::{LakeMix, Topic};
 use crate::timeline::{Ms, now, sleep, spawn, unix_ms};
 use crate::trace::{self, note};
 use crate::weather::{Fault, Weather};
@@ -84,6 +86,21 @@ async fn write_table(world: Rc<World>, task: String, waiters: Rc<Cell<usize>>) {
             }
             _ => return,
         }
+    }
+}
+
+/// As when an erasure or another engine expires a table's snapshots. Otherwise a file outlives its repoint by an hour.
+pub async fn forget_history(world: Rc<World>, mix: LakeMix) {
+    while !world.is_healed() {
+        sleep(between(0, 2 * mix.interval_ms)).await;
+        let forget = async {
+            let process = world.functions.any_process().await.ok()?;
+            let topic = process.broker.lake_topic("default", mix.topic.name()).await.ok()??;
+            let mut table = process.lake?.table(&topic).await.ok()??;
+            table.expire(History::None).await.ok()?;
+            single::collect(&topic, &mut table).await.ok()
+        };
+        world.weather.expose(TABLE_AWAITS, forget).await;
     }
 }
 
