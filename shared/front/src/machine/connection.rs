@@ -213,7 +213,16 @@ impl Connection {
         }
     }
 
-    fn take_requests(&mut self, context: &Context, mut tenant: Option<&mut Tenant>) {
+    fn take_requests(&mut self, context: &Context, tenant: Option<&mut Tenant>) {
+        let before = self.buffer.len();
+        self.take_whole_requests(context, tenant);
+        // What is left would keep the memory of all that came before it, where no budget counts it.
+        if self.buffer.len() <= before / 2 {
+            self.buffer = BytesMut::from(&self.buffer[..]);
+        }
+    }
+
+    fn take_whole_requests(&mut self, context: &Context, mut tenant: Option<&mut Tenant>) {
         while self.has_room() && self.access.takes_requests() {
             let Arrival { header, size, weight, member, work } =
                 match self.access.take(context, &mut self.buffer, &self.peer) {

@@ -121,12 +121,7 @@ pub fn take_frame(buffer: &mut BytesMut, bytes_max: usize) -> Result<Option<Byte
     let length = frame_length(buffer, bytes_max)?;
     let Some(length) = length.filter(|length| buffer.len() >= LENGTH_BYTES + length) else { return Ok(None) };
     buffer.advance(LENGTH_BYTES);
-    let frame = buffer.split_to(length).freeze();
-    if buffer.is_empty() {
-        // Otherwise an idle connection would keep the memory of its largest request.
-        *buffer = BytesMut::new();
-    }
-    Ok(Some(frame))
+    Ok(Some(buffer.split_to(length).freeze()))
 }
 
 pub struct Decoded {
