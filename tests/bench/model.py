@@ -4,6 +4,7 @@ import time
 import tomllib
 from collections import Counter
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from support.brokers import AwsBroker
 from support.metering import TABLE_WRITES, Endpoints
@@ -32,6 +33,9 @@ MONTH_HOURS = 730
 FUNCTION_GB = {"wadi-http": 0.25}
 FUNCTION_GB_DEFAULT = 1.0
 FRONT_VCPUS, FRONT_GB = 0.25, 1.0
+RUN_SECONDS_HEADER = "x-run-seconds"
+
+Invoke = Callable[[bytes], Response]
 
 
 def s3_ms(request: Request) -> float:
@@ -43,17 +47,31 @@ def table_ms(request: Request) -> float:
 
 
 def delaying(milliseconds: Callable[[Request], float]) -> Intercept:
-    """A request takes effect half way, as over a network. The stand-in's own time is part of the second half."""
+    """A request takes effect about half way, as over a network. The stand-in's own time is part of the delay."""
+    own_seconds = 0.0
 
     def intercept(request: Request, forward: Forward) -> Response | None:
+        nonlocal own_seconds
         seconds = milliseconds(request) / 1000
         ends = time.monotonic() + seconds
-        time.sleep(seconds / 2)
+        time.sleep(max(0, seconds - own_seconds) / 2)
+        forwarded = time.monotonic()
         response = forward(request)
+        own_seconds = time.monotonic() - forwarded
         time.sleep(max(0, ends - time.monotonic()))
         return response
 
     return intercept
+
+
+def delay_invocation(request: Request, forward: Forward) -> Response | None:
+    """On top of the function's own time. The way from this proxy to the host and back is part of the delay."""
+    started = time.monotonic()
+    time.sleep(INVOKE_MS / 2000)
+    response = forward(request)
+    run_seconds = float(response.headers.get(RUN_SECONDS_HEADER, 0)) if response else 0
+    time.sleep(max(0, started + run_seconds + INVOKE_MS / 1000 - time.monotonic()))
+    return response
 
 
 def s3_counts(operations: Mapping[str, int]) -> Counter:
@@ -79,24 +97,28 @@ class Cloud:
     """Counts the requests and running time of a proxied deployment, and delays them if `modelled`."""
 
     def __init__(self, broker: AwsBroker, modelled: bool) -> None:
-        self._endpoints, self._half_invoke_seconds = Endpoints(broker), modelled * INVOKE_MS / 2000
+        self._endpoints = Endpoints(broker)
         self.runs: list[tuple[str, float]] = []
         """Each invocation's function, and its seconds inside that."""
         for function in broker.deployment.functions:
-            function.invoke = self._timing(function, function.invoke)
+            is_behind_proxy = function is broker.deployment.broker_function
+            half_seconds = INVOKE_MS / 2000 if modelled and not is_behind_proxy else 0
+            function.invoke = self._timing(function, function.invoke, half_seconds)
         if modelled:
+            broker.invoke.intercept = delay_invocation
             weigh, delay = broker.dynamodb.intercept, delaying(table_ms)
             broker.dynamodb.intercept = lambda request, forward: delay(request, lambda it: weigh(it, forward))
             broker.s3.intercept = delaying(s3_ms)
 
-    def _timing(self, function: Function, invoke: Callable[[bytes], Response]) -> Callable[[bytes], Response]:
+    def _timing(self, function: Function, invoke: Invoke, half_seconds: float) -> Invoke:
         def timed(payload: bytes) -> Response:
-            time.sleep(self._half_invoke_seconds)
+            time.sleep(half_seconds)
             started = time.monotonic()
             response = invoke(payload)
-            self.runs.append((function.spec.name, time.monotonic() - started))
-            time.sleep(self._half_invoke_seconds)
-            return response
+            seconds = time.monotonic() - started
+            self.runs.append((function.spec.name, seconds))
+            time.sleep(half_seconds)
+            return replace(response, headers=response.headers | {RUN_SECONDS_HEADER: str(seconds)})
 
         return timed
 

@@ -42,6 +42,8 @@ FIXED_SETTINGS = (
     "WADI_LAKE_FUNCTION",
     "WADI_LAKE_TIMER_FUNCTION",
 )
+# As in infra/front/Dockerfile.
+FRONT_IMAGE_ENV = {"MALLOC_MMAP_THRESHOLD_": "131072"}
 LAKE_SETTINGS = ("WADI_DATA_LAKE", "WADI_LAKE_", "WADI_ICEBERG_", "AWS_ENDPOINT_URL_GLUE")
 
 
@@ -155,7 +157,7 @@ class Deployment:
         command: list[str | Path] = [install.binary("wadi-lambda-front")]
         command += ["--listener-url", f"tcp://127.0.0.1:{port}", "--function", BROKER_FUNCTION, *flags]
         command += [] if sidecar else ["--notice-listener-url", f"udp://127.0.0.1:{port}"]
-        env = self._front_env | {"AWS_ENDPOINT_URL_LAMBDA": lambda_url or self.lambda_url}
+        env = FRONT_IMAGE_ENV | self._front_env | {"AWS_ENDPOINT_URL_LAMBDA": lambda_url or self.lambda_url}
         front = self._stack.enter_context(Process("front", command, env, self._folder, self._log))
         return front, front.wait_for_port()
 

@@ -14,7 +14,7 @@ pub struct LoadFlags {
 
     /// The memory for clients' requests and responses. Beyond it, clients are slowed down.
     #[arg(long, env = "WADI_MEMORY_BUDGET_MIB", value_name = "MIB", default_value_t = MEMORY_MIB)]
-    #[arg(value_parser = value_parser!(u32).range(128..=65_536), allow_negative_numbers = true)]
+    #[arg(value_parser = value_parser!(u32).range(256..=65_536), allow_negative_numbers = true)]
     memory_budget_mib: u32,
 }
 

@@ -57,7 +57,8 @@ def all_at_once(write: Write, writers: int, records_each: int) -> dict[bytes, bo
         for number in range(records_each):
             value = (b"%d:%d" % (writer, number)).ljust(RECORD_BYTES)
             outcomes[value] = False
-            with suppress(OSError):
+            # `Web` asserts that an answer is one of Wadi's, which Lambda's own errors are not.
+            with suppress(OSError, AssertionError):
                 outcomes[value] = write(writer, value)
 
     with ThreadPoolExecutor(writers) as pool:

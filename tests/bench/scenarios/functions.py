@@ -38,11 +38,14 @@ def quiet_record(lab: Lab) -> Iterator[Figure]:
     }
     for name, (storage_class, processes, floor_ms, steps) in cases.items():
         work = lone_records(lab, topic_config={"wadi.storage.class": storage_class})
-        with lab.deploy(processes=(processes, processes)) as (broker, _), drive(work, broker.address) as client:
+        with lab.deploy(processes=(processes, processes)) as (broker, cloud), drive(work, broker.address) as client:
+            cloud.reset()
             produced = client.produce()
+            writes = cloud.counts["table_writes"] / work.records
             client.consume()
         target = Target("at most", 1.25 * floor_ms, f"1.25 times {steps}")
         yield Figure("produce latency, p50", name, produced.p50_ms, "ms", target, modelled=True)
+        yield Figure("table writes", name, writes, "per record", modelled=True)
 
 
 def waiting_consumer(lab: Lab) -> Iterator[Figure]:

@@ -387,3 +387,18 @@ fn wrong_acks_and_empty_requests_are_answered_without_a_call() {
     assert_eq!(rig.acks(1), [(21, -1); 2]);
     assert!(rig.calls.is_empty());
 }
+
+#[test]
+fn the_start_of_a_request_does_not_keep_the_memory_of_the_one_before_it() {
+    let mut rig = Rig::lambda();
+    let frames = [(); 2].map(|()| rig.frame(1, 9, produce(&[(0, &[7; 4_096])])));
+    rig.send_bytes(1, &[&frames[0][..], &frames[1][..100]].concat());
+    let (call, flush) = rig.flush();
+    let records = flush.partitions[0].batches[0].records.clone();
+    drop(flush);
+
+    rig.flushed(call, [settled(&[0])]);
+
+    assert_eq!(rig.acks(1), [(0, 0)]);
+    assert!(records.is_unique());
+}
