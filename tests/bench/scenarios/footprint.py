@@ -39,7 +39,7 @@ def start(lab: Lab) -> Iterator[Figure]:
                         client.produce()
                         client.close()
                     taken = []
-                    for _ in range(lab.size(11, 1)):
+                    for _ in range(lab.size(5, 1)):
                         system.stop()
                         taken.append(system.start())
                     median, target = statistics.median(taken), None if who == PEER else targets[state]

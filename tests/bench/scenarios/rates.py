@@ -23,9 +23,9 @@ def latencies(system: str, what: str, times: Times, modelled: bool = False) -> I
 
 
 def flat_out(system: System, work: Work) -> list[Figure]:
-    figures, pid = [], system.pid
+    figures, pid, is_read = [], system.pid, work.reading != "none"
     with drive(work, system.address, system.settings) as client:
-        for measure, phase in ((PRODUCE, client.produce), (CONSUME, client.consume)):
+        for measure, phase in [(PRODUCE, client.produce), *[(CONSUME, client.consume)] * is_read]:
             watched = {"client": client.pid} | ({"broker": pid} if pid else {})
             before = {whose: cpu_seconds(each) for whose, each in watched.items()}
             times, verb = phase(), measure.split()[0]
@@ -39,7 +39,8 @@ def flat_out(system: System, work: Work) -> list[Figure]:
     work = replace(work, producer={**work.producer, "enable.idempotence": "true"})
     with drive(work, system.address, system.settings) as client:
         figures.append(Figure(IDEMPOTENT, system.name, work.megabytes / client.produce().seconds, "MB/s"))
-        client.consume()
+        if is_read:
+            client.consume()
     return figures
 
 
@@ -58,7 +59,9 @@ def throughput(lab: Lab) -> Iterator[Figure]:
         targets = dict.fromkeys((PRODUCE, CONSUME, IDEMPOTENT), by_limit)
         for who in lab.contenders:
             with lab.run(who, engine) as system:
-                figures = flat_out(system, work)
+                # Nisshi had not read 100 MB back from PostgreSQL after four minutes.
+                is_too_slow = (who, engine) == (PEER, "postgres")
+                figures = flat_out(system, replace(work, reading="none") if is_too_slow else work)
             for figure in figures:
                 if who == PEER and figure.measure in targets and 3 * figure.value < by_limit.bound:
                     targets[figure.measure] = Target("at least", 3 * figure.value, "3 times the peer's")
