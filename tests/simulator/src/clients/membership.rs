@@ -39,6 +39,8 @@ pub struct Membership {
     /// When it sent the request that brought the assignment.
     pub assigned_at: Ms,
     heartbeat_due_at: Ms,
+    /// An id that has only been handed out is forgotten when the group empties or changes protocol, as in Kafka.
+    was_admitted: bool,
     /// Since when it has never been silent for half a session, and when it last spoke.
     attentive: (Ms, Ms),
 }
@@ -55,6 +57,7 @@ impl Membership {
             assigned,
             assigned_at: 0,
             heartbeat_due_at: 0,
+            was_admitted: false,
             attentive,
         }
     }
@@ -86,7 +89,8 @@ impl Membership {
                 let calm_from = world.healed_at.get().map(|at| at + 2 * world.mix.skew_ms);
                 let calm_from = if world.mix.is_healthy() { Some(0) } else { calm_from };
                 let is_wronged = self.attentive.0 < Ms::MAX && calm_from.is_some_and(|at| at <= self.attentive.0);
-                ensure!(!is_wronged, "false-eviction", "{} never missed a heartbeat", client.name);
+                let is_excused = self.is_classic && !self.was_admitted;
+                ensure!(!is_wronged || is_excused, "false-eviction", "{} never missed a heartbeat", client.name);
                 self.forget();
             }
             Err(ErrorCode::REBALANCE_IN_PROGRESS | ErrorCode::ILLEGAL_GENERATION) => {
@@ -146,6 +150,7 @@ impl Membership {
         } else {
             client.check_error("JoinGroup", code, GROUP_ERRORS);
         }
+        self.was_admitted |= code.is_none();
         if code.is_error() { Err(code) } else { self.sync(client, joined).await }
     }
 

@@ -164,6 +164,9 @@ impl Transactor {
         let answer = self.client.ask(request, if self.is_kip_890 { 5 } else { 3 }, self.tries, EXPECTED).await;
         for (_, position) in offsets.positions {
             world.history().commit_over(*position, self.client.doubt_until.max(now()));
+            if !self.is_kip_890 && self.client.doubt_until > now() {
+                world.history().commit_may_return(*position);
+            }
         }
         answer.is_ok()
     }

@@ -32,6 +32,8 @@ struct Commit {
     over_at: Ms,
     transaction: Option<TransactionId>,
     was_stored: bool,
+    /// In the original protocol, late copies may open the producer's next transaction and put it there, as in Kafka.
+    may_return: bool,
 }
 
 #[derive(Default)]
@@ -75,12 +77,16 @@ impl History {
     }
 
     pub fn commit_sending(&mut self, position: Position, transaction: Option<TransactionId>) {
-        let fresh = Commit { first_sent_at: now(), over_at: 0, transaction, was_stored: false };
+        let fresh = Commit { first_sent_at: now(), over_at: 0, transaction, was_stored: false, may_return: false };
         self.groups.commits.entry(position).or_insert(fresh).over_at = Ms::MAX;
     }
 
     pub fn commit_over(&mut self, position: Position, at: Ms) {
         self.groups.commits.entry(position).and_modify(|commit| commit.over_at = at);
+    }
+
+    pub fn commit_may_return(&mut self, position: Position) {
+        self.groups.commits.entry(position).and_modify(|commit| commit.may_return = true);
     }
 
     pub fn commit_acknowledged(&self, position: Position) {
@@ -114,9 +120,10 @@ impl History {
     }
 
     pub(super) fn offset_pending(&self, position: Position) {
-        let transaction = self.groups.commits.get(&position).and_then(|commit| commit.transaction);
-        let is_open = transaction.is_some_and(|id| !self.transactions[id].has_ended);
-        ensure!(is_open, "torn-transaction", "{position:?} is pending, and its transaction has ended");
+        let commit = self.groups.commits.get(&position);
+        let is_open = commit.and_then(|commit| commit.transaction).is_some_and(|id| !self.transactions[id].has_ended);
+        let is_excused = commit.is_some_and(|commit| commit.may_return);
+        ensure!(is_open || is_excused, "torn-transaction", "{position:?} is pending, and its transaction has ended");
     }
 
     fn commit_landed(&mut self, group: &str, log: LogId, old: Option<Position>, new: Position) {
