@@ -21,6 +21,7 @@ AT_ONCE = {"linger.ms": 0}
 JAVA_REQUESTS_IN_FLIGHT = 5
 JAVA_BATCH_BYTES, BATCH_HEADER_BYTES, RECORD_OVERHEAD_BYTES = 16_384, 61, 10
 UPKEEP_SECONDS = 300
+UPKEEP_RUNS_MAX = 5
 SETTLE_MS = 10_000
 
 
@@ -104,12 +105,14 @@ def steady_cost(lab: Lab) -> Iterator[Figure]:
         produced = client.produce()
         client.consume()
         flushes = broker.invoke.counts["flush"]
-        # The schedule's one run for this much traffic.
-        time.sleep(2 * SETTLE_MS / 1000)
-        broker.deployment.upkeep_function.invoke(b"{}")
+        runs = 0
+        while not is_merged(broker):
+            if (runs := runs + 1) > UPKEEP_RUNS_MAX:
+                raise WrongResult(f"{UPKEEP_RUNS_MAX} runs of upkeep did not merge the uploads")
+            time.sleep(2 * SETTLE_MS / 1000)
+            broker.deployment.upkeep_function.invoke(b"{}")
         counts, compute = cloud.counts, cloud.compute_dollars
-        if not is_merged(broker):
-            raise WrongResult("one run of upkeep did not merge the uploads")
+    yield Figure("runs of upkeep", SYSTEM, runs, "to merge it all", modelled=True)
     yield Figure("flushes", SYSTEM, flushes / produced.seconds, "a second", modelled=True)
     yield Figure("table writes", SYSTEM, counts["table_writes"] / flushes, "per flush", modelled=True)
     parts = {

@@ -15,14 +15,17 @@ NISSHI = (91, 2, 144)
 
 def s3_alone(lab: Lab) -> Iterator[Figure]:
     """One record at a time on S3 alone, and then no traffic."""
-    work, idle_seconds = lone_records(lab), lab.size(120, 10)
+    idle_seconds = lab.size(120, 10)
     targets = [Target("under", bound, "Nisshi's, from an earlier run") for bound in NISSHI]
     for who in lab.contenders:
+        # Behind the proxy, Nisshi gave this client's consumer no record in two minutes.
+        work = lone_records(lab, reading="none" if who == PEER else "after")
         with lab.run(who, "s3", modelled=True) as system, drive(work, system.address) as client:
             system.s3.reset()
             produced = client.produce()
             sending = system.s3.counts.total()
-            client.consume()
+            if who != PEER:
+                client.consume()
             client.close()
             time.sleep(lab.size(10, 1))
             system.s3.reset()

@@ -11,8 +11,9 @@ const FUZZ: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 /// Each one's label and input.
 fn seeds(target: &str) -> Vec<(String, Vec<u8>)> {
-    let text = fs::read_to_string(Path::new(FUZZ).join(format!("seeds/{target}.txt"))).unwrap();
-    let lines = text.lines().map(|line| line.split_once(' ').unwrap());
+    let text = fs::read_to_string(Path::new(FUZZ).join(format!("seeds/{target}.txt")));
+    let text = text.unwrap_or_else(|cause| panic!("the seeds of {target} can't be read: {cause}"));
+    let lines = text.lines().map(|line| line.split_once(' ').unwrap_or_else(|| panic!("{line} has no input")));
     lines.map(|(label, escaped)| (label.to_owned(), percent_decode_str(escaped).collect())).collect()
 }
 
