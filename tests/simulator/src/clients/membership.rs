@@ -12,13 +12,14 @@ use wadi_protocol::messages::leave_group::{self, MemberIdentity};
 use wadi_protocol::messages::sync_group::{self, SyncGroupRequestAssignment};
 use wadi_protocol::{ErrorCode, Response, Uuid};
 
-use super::connection::Client;
+use super::connection::{Client, is_unsure};
 use crate::dice::{self, below};
 use crate::mix::{GroupMix, Topic};
 use crate::timeline::{Ms, now};
 use crate::trace::ensure;
 
 const REBALANCE_TIMEOUT_MS: i32 = 60_000;
+const FAILED_JOINS_MAX: usize = 4;
 
 pub const GROUP_ERRORS: &[ErrorCode] = &[
     ErrorCode::REBALANCE_IN_PROGRESS,
@@ -41,6 +42,8 @@ pub struct Membership {
     heartbeat_due_at: Ms,
     /// An id that has only been handed out is forgotten when the group empties or changes protocol, as in Kafka.
     was_admitted: bool,
+    /// In a row, with no fault about.
+    failed_joins: usize,
     /// Since when it has never been silent for half a session, and when it last spoke.
     attentive: (Ms, Ms),
 }
@@ -58,6 +61,7 @@ impl Membership {
             assigned_at: 0,
             heartbeat_due_at: 0,
             was_admitted: false,
+            failed_joins: 0,
             attentive,
         }
     }
@@ -150,6 +154,9 @@ impl Membership {
         } else {
             client.check_error("JoinGroup", code, GROUP_ERRORS);
         }
+        let is_calm = client.world.is_healed() || client.world.mix.is_healthy();
+        self.failed_joins = if is_calm && is_unsure(code) { self.failed_joins + 1 } else { 0 };
+        ensure!(self.failed_joins <= FAILED_JOINS_MAX, "progress", "{} can't join its group", client.name);
         self.was_admitted |= code.is_none();
         if code.is_error() { Err(code) } else { self.sync(client, joined).await }
     }
