@@ -2,6 +2,7 @@
 
 mod blobs;
 mod races;
+mod resending;
 mod table;
 
 use crate::Store;
@@ -13,6 +14,7 @@ type Checked = Result<(), Box<dyn std::error::Error>>;
 /// # Panics
 /// At the first broken promise.
 pub async fn check(store: &Store, other: &Store) {
+    let (store, other) = (&resending::wrap(store), &resending::wrap(other));
     passes(table::a_write_is_applied_only_if_its_condition_holds(store).await);
     passes(table::any_text_is_a_key_and_any_bytes_a_value(store).await);
     passes(table::a_batch_answers_every_key_in_order(store).await);
