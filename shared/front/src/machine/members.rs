@@ -8,7 +8,13 @@ use wadi_envelope::MemberTimer;
 use super::ConnectionId;
 use super::context::{Context, RequestId};
 use super::deadlines::Deadlines;
-use crate::limits::{CALL_MS, Ms};
+use crate::limits::Ms;
+
+/// How late a call whose reply was lost may still write: AWS takes a signed request for this long. The call's deadline
+/// is no bound, since a write that began in time may stall, and the function's clock may be behind.
+const DOUBT_MS: Ms = 15 * 60_000;
+/// How often a member that may still come back is reported again.
+const DOUBTED_REPORT_MS: Ms = 60_000;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Member {
@@ -85,7 +91,7 @@ impl Members {
         let doubted_until = doubted.map_or(0, |known| known.doubted_until);
         let timeout_ms = match doubted {
             // Nobody else would ever time a member that comes back after it has left.
-            Some(known) if timer.timeout_ms <= 0 => known.timeout_ms.max(doubted_until - now),
+            Some(known) if timer.timeout_ms <= 0 => known.timeout_ms,
             _ => timer.timeout_ms.min(i32::MAX.into()),
         };
         self.forget(&member);
@@ -100,8 +106,8 @@ impl Members {
     pub fn presume(&mut self, request: RequestId, timeout_ms: Ms, now: Ms) {
         let Some(member) = self.holds.get(&request).map(|hold| hold.member.clone()) else { return };
         match self.timers.get_mut(&member) {
-            Some(timer) => timer.doubted_until = now + CALL_MS,
-            None => self.start(member, timeout_ms, now).doubted_until = now + CALL_MS,
+            Some(timer) => timer.doubted_until = now + DOUBT_MS,
+            None => self.start(member, timeout_ms, now).doubted_until = now + DOUBT_MS,
         }
     }
 
@@ -129,7 +135,12 @@ impl Members {
                 continue;
             };
             if succeeded {
+                let (doubted_until, timeout_ms) = (timer.doubted_until, timer.timeout_ms.max(DOUBTED_REPORT_MS));
                 self.forget(&member);
+                if context.now < doubted_until {
+                    self.start(member.clone(), timeout_ms, context.now).doubted_until = doubted_until;
+                    self.schedule(member, context.now + timeout_ms);
+                }
             } else {
                 let at = *retry_at.get_or_insert_with(|| context.retry_at(timer.failed_reports));
                 timer.failed_reports = timer.failed_reports.saturating_add(1);

@@ -146,6 +146,25 @@ fn a_member_that_has_gone_is_still_timed_while_a_lost_join_may_bring_it_back() {
 }
 
 #[test]
+fn a_member_is_reported_every_minute_for_as_long_as_its_lost_join_may_land() {
+    let mut rig = Rig::lambda();
+    rig.send(1, 5, join("a"));
+    let (call, _) = rig.group_call();
+    rig.lose(call);
+    rig.input(Input::Ended(1));
+
+    let mut reported_at = Vec::new();
+    while let Some((id, call)) = next_group_call(&mut rig, 70_000) {
+        assert_eq!(call.expired_members, ["a"]);
+        reported_at.push(rig.now);
+        rig.answer(id, []);
+    }
+
+    assert_eq!(reported_at, (0..=15).map(|minute| 12_000 + minute * 60_000).collect::<Vec<_>>());
+    assert_eq!(rig.machine.deadline(), None);
+}
+
+#[test]
 fn race_14_the_lease_is_renewed_for_the_smallest_session_and_given_up_on_a_drain() {
     let mut rig = Rig::lambda();
     beat(&mut rig, 1, "a", 45_000);
