@@ -11,9 +11,14 @@ use crate::topics::{self, Topic, TopicRef};
 /// What the batches get when another request has taken their idempotency key.
 pub const KEY_TAKEN: ErrorCode = ErrorCode::CONCURRENT_TRANSACTIONS;
 
-/// A writer with less time left than this no longer gives way, and one with twice as much does so in full.
-const URGENT_MS: i64 = 6_000;
-const GIVE_WAY_MS_MAX: i64 = 4_000;
+/// The first pause is up to so many times as long as the try that lost, and each next one up to `GROWTH` times the last.
+const FIRST_PAUSE_TRIES: i64 = 8;
+const GROWTH: i64 = 3;
+const PAUSE_MS_MAX: i64 = 16_000;
+/// Pauses shrink to this as the deadline nears, and no further: a crowd that hurried would let nobody through.
+const LAST_PAUSE_MS_MAX: i64 = 3_000;
+/// After pauses this long a crowd is thin enough, and its reads would only add to the load.
+const WATCHFUL_PAUSE_MS_MAX: i64 = 6_000;
 
 #[derive(Clone)]
 pub struct SoleWriter {
@@ -33,27 +38,25 @@ pub async fn find_topics(cx: &Context<'_>, names: &[TopicRef<'_>]) -> Result<Vec
 /// What a writer has learnt of its rivals for a head. No front queues them, and every try that loses is billed.
 #[derive(Default)]
 pub struct Crowd {
-    quickest_try_ms: Option<i64>,
-    pauses: u32,
+    pause_ms_max: i64,
 }
 
 impl Crowd {
-    /// After a lost try. Pauses, for twice as long each time, until two reads find that nobody is writing, since a read
-    /// costs a fraction of a write. Gives that head. A writer with little time left tries again at once.
+    /// After a lost try. Pauses, for longer each time, until two reads find that nobody is writing, since a read costs
+    /// a fraction of a write. Gives that head. A store that is slow lengthens the pauses, through `try_ms`.
     pub async fn give_way(&mut self, cx: &Context<'_>, partition: Partition, try_ms: i64) -> Option<LoadedHead> {
         cx.sole_writer.as_ref()?;
-        let try_ms = self.quickest_try_ms.map_or(try_ms, |quickest| quickest.min(try_ms)).clamp(0, GIVE_WAY_MS_MAX);
-        self.quickest_try_ms = Some(try_ms);
+        let try_ms = try_ms.clamp(1, PAUSE_MS_MAX);
         loop {
-            let spare_ms = (cx.time_left_ms() - URGENT_MS).clamp(0, URGENT_MS);
-            let ceiling_ms = (try_ms * (4 << self.pauses.min(8))).min(GIVE_WAY_MS_MAX) * spare_ms / URGENT_MS;
-            if ceiling_ms == 0 {
+            self.pause_ms_max = (self.pause_ms_max * GROWTH).max(try_ms * FIRST_PAUSE_TRIES).min(PAUSE_MS_MAX);
+            let left_ms = cx.time_left_ms().max(0);
+            let ceiling_ms = self.pause_ms_max.min((left_ms / 3 * 2).max(LAST_PAUSE_MS_MAX));
+            cx.sleep_ms((cx.random() % ceiling_ms.unsigned_abs()).min(left_ms.unsigned_abs())).await;
+            if self.pause_ms_max >= WATCHFUL_PAUSE_MS_MAX || cx.time_left_ms() < LAST_PAUSE_MS_MAX {
                 return None;
             }
-            self.pauses += 1;
-            cx.sleep_ms(cx.random() % ceiling_ms.unsigned_abs()).await;
             let before = log::head(cx, partition).await.ok()?.version;
-            cx.sleep_ms(try_ms.min(ceiling_ms).unsigned_abs()).await;
+            cx.sleep_ms(2 * try_ms.unsigned_abs()).await;
             let loaded = log::head(cx, partition).await.ok()?;
             if loaded.version == before {
                 return Some(loaded);
