@@ -181,6 +181,27 @@ async fn a_commit_whose_answer_is_lost_is_found_without_a_key() {
 }
 
 #[tokio::test]
+async fn a_writer_that_always_loses_does_not_hurry_as_its_deadline_nears() {
+    let (cluster, node, host) = cluster_with(1, &[]).await;
+    let (rival, publication) = (Host::new(&cluster).await, keyed(1, None));
+    let session = host.broker.log_in(Credential::None, "192.0.2.1", Duration::from_secs(25)).await.unwrap();
+    let (mut losing, mut tries) = (Box::pin(session.publish(&publication)), 0);
+
+    let published = loop {
+        let gate = host.tap.hold(is_commit);
+        if let Either::Left((published, _)) = select(&mut losing, Box::pin(gate.reached())).await {
+            break published.unwrap();
+        }
+        tries += 1;
+        cluster.advance(20);
+        rival.publish(&publication).await.unwrap();
+    };
+
+    assert!((5..20).contains(&tries), "{tries} tries");
+    assert_eq!((published.shares[0].fate, stored(&node, 1).await[0].len()), (Fate::NotStored, tries));
+}
+
+#[tokio::test]
 async fn only_a_large_request_is_uploaded() {
     let (_, _, host) = cluster_with(1, &[]).await;
     for (count, uploads) in [(3, 0), (1000, 1)] {
