@@ -16,7 +16,7 @@ use std::thread::{self, JoinHandle};
 use async_trait::async_trait;
 use bytes::Bytes;
 use rusqlite::Connection;
-use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use wadi_store::{BlobInfo, Blobs, Expect, Item, Key, KeyPage, Scan, Store, Table, Unavailable, WriteError};
 
 pub use self::file::is_in_use;
@@ -34,7 +34,7 @@ struct Sqlite(Arc<Workers>);
 
 /// Dropped in this order: closing the queues ends the threads.
 struct Workers {
-    room: Semaphore,
+    room: Arc<Semaphore>,
     reads: Sender<Read>,
     _readers: Threads,
     writes: Sender<Write>,
@@ -79,7 +79,7 @@ fn start(path: &Path, sync: bool) -> Result<Sqlite, OpenError> {
         spawn("sqlite-reader", move || serve_reads(&connection, &queue))
     };
     let readers = (0..READERS).map(reader).collect::<Result<_, _>>()?;
-    let room = Semaphore::new(QUEUE_LENGTH_MAX);
+    let room = Arc::new(Semaphore::new(QUEUE_LENGTH_MAX));
     Ok(Sqlite(Arc::new(Workers { room, reads, _readers: Threads(readers), writes, _writer: Threads(vec![writer]) })))
 }
 
@@ -96,11 +96,11 @@ fn serve_reads(connection: &Connection, queue: &Mutex<Receiver<Read>>) {
 }
 
 impl Sqlite {
-    /// The job counts as waiting until the result is dropped.
-    fn queue<T>(&self, queue: &Sender<T>, job: T) -> Result<SemaphorePermit<'_>, String> {
-        let place = self.0.room.try_acquire();
+    /// The job keeps its place until a thread is done with it, even if its caller has given up.
+    fn queue<T>(&self, queue: &Sender<T>, job: impl FnOnce(OwnedSemaphorePermit) -> T) -> Result<(), String> {
+        let place = self.0.room.clone().try_acquire_owned();
         let place = place.map_err(|_| format!("SQLite: more than {QUEUE_LENGTH_MAX} operations are waiting"))?;
-        queue.send(job).map(|()| place).map_err(|_| "SQLite: its thread has stopped".to_owned())
+        queue.send(job(place)).map_err(|_| "SQLite: its thread has stopped".to_owned())
     }
 
     async fn read<T: Send + 'static>(
@@ -108,19 +108,22 @@ impl Sqlite {
         read: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, Unavailable> {
         let (reply, answer) = oneshot::channel();
-        let read = move |connection: &Connection| {
-            if !reply.is_closed() {
-                drop(reply.send(read(connection)));
-            }
+        let job = |place: OwnedSemaphorePermit| -> Read {
+            Box::new(move |connection: &Connection| {
+                if !reply.is_closed() {
+                    drop(reply.send(read(connection)));
+                }
+                drop(place);
+            })
         };
-        let _place = self.queue(&self.0.reads, Box::new(read)).map_err(Unavailable)?;
+        self.queue(&self.0.reads, job).map_err(Unavailable)?;
         let answer = answer.await.map_err(|_| Unavailable("SQLite: a reader has stopped".to_owned()))?;
         answer.map_err(|error| Unavailable(format!("SQLite: {error}")))
     }
 
     async fn write(&self, change: Change) -> Result<(), WriteError> {
         let (reply, answer) = oneshot::channel();
-        let _place = self.queue(&self.0.writes, Write { change, reply }).map_err(WriteError::Unavailable)?;
+        self.queue(&self.0.writes, |place| Write { change, reply, _place: place }).map_err(WriteError::Unavailable)?;
         answer.await.map_err(|_| WriteError::Unknown("SQLite: the writer has stopped".to_owned()))?
     }
 

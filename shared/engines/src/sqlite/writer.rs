@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
-use tokio::sync::oneshot;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use wadi_store::{Expect, Item, Key, Version, WriteError};
 
 use super::file::LOCK_WAIT_MAX;
@@ -43,6 +43,7 @@ pub enum Change {
 pub struct Write {
     pub change: Change,
     pub reply: oneshot::Sender<Result<(), WriteError>>,
+    pub _place: OwnedSemaphorePermit,
 }
 
 /// Serves writes until the queue closes.
