@@ -45,7 +45,7 @@ fn age(modified: Option<aws_smithy_types::DateTime>, now: SystemTime) -> Duratio
     modified.and_then(|time| now.duration_since(time.try_into().ok()?).ok()).unwrap_or_default()
 }
 
-fn unavailable(failure: Failure) -> Unavailable {
+pub fn unavailable(failure: Failure) -> Unavailable {
     Unavailable(failure.to_string())
 }
 

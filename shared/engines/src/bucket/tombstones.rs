@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::task::JoinHandle;
-use wadi_aws::{Cause, Failure};
+use wadi_aws::Cause;
 use wadi_store::Unavailable;
 
 use super::content::{Content, TOMBSTONE_BYTES};
-use super::objects::{Objects, Stamp};
+use super::objects::{Objects, Stamp, unavailable};
 
 /// Twice the age of a signature that the store is seen to refuse.
 const TOMBSTONE_LIFE: Duration = Duration::from_secs(40 * 60);
@@ -45,10 +45,6 @@ impl Drop for Collector {
     fn drop(&mut self) {
         self.0.abort();
     }
-}
-
-fn unavailable(failure: Failure) -> Unavailable {
-    Unavailable(failure.to_string())
 }
 
 pub async fn collect(items: &Objects, probes: &Objects, life: Duration) -> Result<(), Unavailable> {

@@ -72,6 +72,12 @@ pub fn is_in_use(path: &Path) -> bool {
     locked.is_err_and(|error| error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy))
 }
 
+/// The size of the write-ahead log, or zero if there is none.
+pub fn log_bytes(connection: &Connection) -> u64 {
+    let log = format!("{}-wal", connection.path().unwrap_or_default());
+    std::fs::metadata(log).map_or(0, |log| log.len())
+}
+
 fn connect(path: &Path) -> rusqlite::Result<Connection> {
     let connection = Connection::open(path)?;
     connection.busy_timeout(LOCK_WAIT_MAX)?;
@@ -99,8 +105,7 @@ fn prepare(path: &Path, sync: bool) -> Result<Connection, Problem> {
     connection.pragma_update(None, "wal_autocheckpoint", CHECKPOINT_BYTES / page_bytes)?;
 
     // A killed process may have left a commit that it never synced, and a retry would be acknowledged from it.
-    let log = format!("{}-wal", connection.path().unwrap_or_default());
-    let has_log = std::fs::metadata(log).is_ok_and(|log| log.len() > 0);
+    let has_log = log_bytes(&connection) > 0;
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let was_new = is_new(&transaction)?;
     if was_new {

@@ -8,7 +8,7 @@ use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use wadi_store::{Expect, Item, Key, Version, WriteError};
 
-use super::file::LOCK_WAIT_MAX;
+use super::file::{LOCK_WAIT_MAX, log_bytes};
 
 pub const DELETES_PER_CHANGE_MAX: usize = 256;
 /// A commit takes no more writes once it has this many, or this many bytes, so that the first is not kept waiting.
@@ -48,7 +48,6 @@ pub struct Write {
 
 /// Serves writes until the queue closes.
 pub fn run(mut connection: Connection, queue: &Receiver<Write>) {
-    let log = format!("{}-wal", connection.path().unwrap_or_default());
     // The last process may have died between a delete and its shrinking.
     let mut shrinker = Shrinker { due: Some(Instant::now() + SHRINK_DELAY), log_is_long: false };
     loop {
@@ -63,7 +62,7 @@ pub fn run(mut connection: Connection, queue: &Receiver<Write>) {
                     shrinker.due.get_or_insert_with(|| Instant::now() + SHRINK_DELAY);
                 }
                 commit_and_reply(&mut connection, writes);
-                if std::fs::metadata(&log).is_ok_and(|log| log.len() > LOG_BYTES_MAX) {
+                if log_bytes(&connection) > LOG_BYTES_MAX {
                     shrinker.log_is_long = true;
                     shrinker.due.get_or_insert_with(Instant::now);
                 }
