@@ -5,7 +5,7 @@ use clap::{CommandFactory, Parser};
 use tokio::sync::OnceCell;
 use wadi_broker::{Broker, Courier};
 use wadi_engines::EngineUrl;
-use wadi_startup::{AccessFlags, Fatal, HandlerFlags, LogFlags, LogFormat};
+use wadi_startup::{AccessFlags, Fatal, HandlerFlags, LogFlags, LogFormat, unless_empty};
 use wadi_telemetry::SpanKind;
 use wadi_triggers::{AllowedFlag, NudgeFlag, Nudges};
 use wadi_usage::{Quantity, Usage};
@@ -88,7 +88,7 @@ impl Function {
             Some(Worker::Triggers) => Some(std::env::var("AWS_LAMBDA_FUNCTION_NAME")?),
             _ => given.and_then(|given| given.nudges.function()),
         };
-        let lake_function = given.and_then(|given| named(&given.lake_function)).map(str::to_owned);
+        let lake_function = given.and_then(|given| unless_empty(&given.lake_function)).map(str::to_owned);
         let (nudges, start_time) = (Nudges::to(trigger_function, lake_function), Mutex::new(started.elapsed()));
         Ok(Self { variables, broker, worker, nudges, memory_mb: memory_mb.unwrap_or(0), start_time })
     }
@@ -132,7 +132,7 @@ impl Function {
     }
 
     pub fn lake_timer_function(&self) -> Option<&str> {
-        named(&self.variables.as_ref().ok()?.lake_timer_function)
+        unless_empty(&self.variables.as_ref().ok()?.lake_timer_function)
     }
 
     pub fn http_cors_origins(&self) -> &str {
@@ -144,7 +144,7 @@ impl Function {
         let open = || async {
             let variables = self.variables.as_ref().map_err(String::clone)?;
             let engine = shared_engine(variables.storage_engine.as_deref())?;
-            check_lake(named(&variables.handlers.lake.data_lake), self.nudges.lake_function())?;
+            check_lake(unless_empty(&variables.handlers.lake.data_lake), self.nudges.lake_function())?;
             let broker = crate::open(&engine, &variables.handlers, &variables.access).await?;
             self.nudges.connect(&broker);
             if self.worker != Some(Worker::Lake) {
@@ -164,11 +164,6 @@ pub fn time_left(deadline: SystemTime) -> Duration {
 
 pub fn is_in_lambda() -> bool {
     std::env::var_os("AWS_LAMBDA_RUNTIME_API").is_some()
-}
-
-/// Templates pass an empty variable for what they leave out.
-fn named(variable: &Option<String>) -> Option<&str> {
-    variable.as_deref().filter(|text| !text.is_empty())
 }
 
 fn check_lake(url: Option<&str>, lake_function: Option<&str>) -> Result<(), &'static str> {

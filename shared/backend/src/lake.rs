@@ -1,7 +1,7 @@
 //! From the lake's flags to its options. A flag that would have no effect is refused.
 
 use wadi_broker::lake::{LakeCatalog, LakeFormat, LakeOptions};
-use wadi_startup::LakeFlags;
+use wadi_startup::{LakeFlags, unless_empty};
 
 const INTERVALS_MS: std::ops::RangeInclusive<i64> = 10..=86_400_000;
 const NAMESPACE_BYTES_MAX: usize = 128;
@@ -13,8 +13,8 @@ pub fn lake_options(flags: &LakeFlags) -> Result<Option<LakeOptions>, String> {
         ("--iceberg-catalog", &flags.iceberg_catalog),
         ("--iceberg-namespace", &flags.iceberg_namespace),
     ];
-    let Some(url) = given(&flags.data_lake) else {
-        return match others.iter().find(|(_, value)| given(value).is_some()) {
+    let Some(url) = unless_empty(&flags.data_lake) else {
+        return match others.iter().find(|(_, value)| unless_empty(value).is_some()) {
             Some((flag, _)) => Err(format!("{flag} has no effect without a lake: add --data-lake")),
             None => Ok(None),
         };
@@ -23,25 +23,25 @@ pub fn lake_options(flags: &LakeFlags) -> Result<Option<LakeOptions>, String> {
         return Err(format!("--data-lake {url:?} is neither file://DIR nor s3://BUCKET/PREFIX"));
     }
     let mut options = LakeOptions::new(url);
-    options.format = match given(&flags.lake_format) {
+    options.format = match unless_empty(&flags.lake_format) {
         None | Some("iceberg") => LakeFormat::Iceberg,
         Some("delta") => LakeFormat::Delta,
         Some("parquet") => LakeFormat::Parquet,
         Some(other) => return Err(format!("--lake-format {other:?} is not one of iceberg, delta and parquet")),
     };
-    if let Some((flag, _)) = others[2..].iter().find(|(_, value)| given(value).is_some())
+    if let Some((flag, _)) = others[2..].iter().find(|(_, value)| unless_empty(value).is_some())
         && options.format != LakeFormat::Iceberg
     {
         return Err(format!("{flag} has no effect unless --lake-format is iceberg: leave it out"));
     }
-    if let Some(text) = given(&flags.lake_interval) {
+    if let Some(text) = unless_empty(&flags.lake_interval) {
         let wrong = || format!("--lake-interval {text:?} is not a time from 10ms to 24h, such as 500ms, 60s or 5m");
         options.interval_ms = milliseconds(text).filter(|ms| INTERVALS_MS.contains(ms)).ok_or_else(wrong)?;
     }
-    if let Some(text) = given(&flags.iceberg_catalog) {
+    if let Some(text) = unless_empty(&flags.iceberg_catalog) {
         options.catalog = catalog(text)?;
     }
-    if let Some(name) = given(&flags.iceberg_namespace) {
+    if let Some(name) = unless_empty(&flags.iceberg_namespace) {
         let is_plain = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
         if !is_plain || name.len() > NAMESPACE_BYTES_MAX {
             let rule = format!("up to {NAMESPACE_BYTES_MAX} of a-z, 0-9 and _");
@@ -50,10 +50,6 @@ pub fn lake_options(flags: &LakeFlags) -> Result<Option<LakeOptions>, String> {
         options.namespace = name.to_owned();
     }
     Ok(Some(options))
-}
-
-fn given(value: &Option<String>) -> Option<&str> {
-    value.as_deref().filter(|value| !value.is_empty())
 }
 
 /// A bare number is of seconds.

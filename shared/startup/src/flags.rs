@@ -163,7 +163,7 @@ impl HandlerFlags {
 }
 
 /// Templates pass an empty variable for an optional setting that is not given.
-fn unless_empty(value: &Option<String>) -> Option<&str> {
+pub fn unless_empty(value: &Option<String>) -> Option<&str> {
     value.as_deref().filter(|value| !value.is_empty())
 }
 

@@ -11,7 +11,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 pub use dotenv::decode_text;
-pub use flags::{AccessFlags, HandlerFlags, ListenFlags, TokenFlags};
+pub use flags::{AccessFlags, HandlerFlags, ListenFlags, TokenFlags, unless_empty};
 pub use lake::LakeFlags;
 pub use logging::{LogFlags, LogFormat};
 pub use parse::{parse, parse_variables, variables_of, warn_of_unknown_variables};
