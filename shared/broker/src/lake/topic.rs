@@ -33,11 +33,6 @@ impl Broker {
         Ok(topic.map(|topic| LakeTopic { broker: self.clone(), tenant: cx.tenant().clone(), topic }))
     }
 
-    /// Whether any topic of this name has had one, also a topic that has since been deleted.
-    pub async fn has_had_table(&self, tenant: &str, name: &str) -> Result<bool> {
-        super::has_had_table(&self.operator().inside(tenant).await?, name).await
-    }
-
     pub fn lake_options(&self) -> Option<&super::LakeOptions> {
         self.process.settings.lake.as_ref()
     }
