@@ -11,9 +11,8 @@ use wadi_store::Key;
 use crate::access::{Principal, STATUS_AGE_MS_MAX, Tenant, tenants};
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::log::{self, LoadedHead, Partition};
+use crate::log::{self, LoadedHead, Partition, Reader};
 use crate::topics::{self, Topic, TopicRef, sql};
-use crate::triggers::Reader;
 use crate::{Broker, api};
 
 const STEP_TIMEOUT_MS: i64 = 30_000;

@@ -5,8 +5,7 @@ use wadi_protocol::records::Record;
 use super::LakeTopic;
 use crate::dead_letters::weight;
 use crate::error::{Error, Result};
-use crate::log::{self, LoadedHead, Partition, REREADS_MAX};
-use crate::triggers::Reader;
+use crate::log::{self, LoadedHead, Partition, REREADS_MAX, Reader};
 
 /// What a record takes besides its bytes, as a record and as a row.
 const RECORD_OVERHEAD_BYTES: usize = 192;

@@ -13,6 +13,7 @@ pub mod lake;
 mod markers;
 mod producers;
 mod read;
+mod reader;
 mod search;
 #[cfg(test)]
 pub mod testing;
@@ -31,6 +32,7 @@ pub use index::{Abort, Entry, Origin, Page, PageRef, Place, Segment, Tree, Uploa
 pub use markers::{Marker, write_marker};
 pub use producers::{Producer, producers};
 pub use read::{Plan, Reading, batches, load, plan};
+pub use reader::Reader;
 pub use search::{Found, aborts, first_at_or_after, largest_timestamp, size_bytes};
 pub use voucher::{Voucher, void_vouchers};
 pub use walk::Walk;

@@ -12,14 +12,13 @@ use super::courier::Slot;
 use super::dead_letters::{self, Letters};
 use super::definition::{self, BACKOFF_MS_MAX, Trigger};
 use super::event::{EVENT_BYTES_MAX, Event};
-use super::reader::Reader;
 use super::runner::Runner;
 use super::{Delivery, Undelivered, lifecycle};
 use crate::access::{STATUS_AGE_MS_MAX, tenants};
 use crate::context::Context;
 use crate::dead_letters::shortened;
 use crate::error::{Error, Result};
-use crate::log::{self, LoadedHead, Partition, REREADS_MAX};
+use crate::log::{self, LoadedHead, Partition, REREADS_MAX, Reader};
 use crate::nudges::{self, Lease, Setback};
 use crate::offsets::{self, Advance, Offset};
 

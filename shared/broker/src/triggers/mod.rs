@@ -9,7 +9,6 @@ mod delivery;
 mod event;
 mod lifecycle;
 mod operator;
-mod reader;
 mod runner;
 #[cfg(test)]
 mod tests;
@@ -18,7 +17,6 @@ pub use courier::{Courier, Delivery, Targets, Undelivered};
 pub use definition::{Start, Trigger, TriggerSettings, all, topic_of_group, watchers_of};
 pub use lifecycle::NewTrigger;
 pub use operator::{TriggerInfo, TriggerPartition};
-pub use reader::Reader;
 pub use runner::TaskProgress;
 
 /// The [worker](crate::Nudge::worker) that delivers for triggers.

@@ -13,8 +13,8 @@ use wadi_store::testing::Tap;
 use super::*;
 use crate::error::Result;
 use crate::lake::{LakeOptions, LakeTopic};
+use crate::log::Reader;
 use crate::log::lake::{LakeRange, LakeRows};
-use crate::triggers::Reader;
 use crate::upkeep::ledger;
 use crate::upkeep::repoint::{Repointed, TableFile};
 

@@ -1,17 +1,17 @@
 //! A partition's committed records, one at a time. It keeps its place, so that a large batch is read and decompressed
-//! once however many deliveries it makes.
+//! once however many steps it is taken in.
 
 use std::collections::VecDeque;
 
 use wadi_protocol::records::{Batch, BatchError, Record};
 
+use super::{Abort, LoadedHead, Reading};
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::log::{self, Abort, LoadedHead, Reading};
 
 const LOAD_BYTES_MAX: u64 = 1024 * 1024;
 const LOAD_ENTRIES_MAX: usize = 128;
-/// Enough to fill an event. It bounds a step through aborted records.
+/// Enough to fill a trigger's event. It bounds a step through aborted records.
 const LOADS_PER_STEP_MAX: usize = 16;
 
 pub struct Reader {
@@ -79,12 +79,12 @@ impl Reader {
     async fn load(&mut self, cx: &Context<'_>, loaded: &LoadedHead) -> Result<()> {
         let (from, stable) = (self.loaded_to, loaded.head.last_stable_offset());
         let reading = Reading { offsets: from..stable, bytes_max: LOAD_BYTES_MAX, entries_max: LOAD_ENTRIES_MAX };
-        let entries = log::plan(cx, loaded, reading).await?.entries;
+        let entries = super::plan(cx, loaded, reading).await?.entries;
         let upto = entries.last().map_or(stable, |last| last.end.min(stable));
-        let aborts = log::aborts(cx, loaded, from..upto).await?;
+        let aborts = super::aborts(cx, loaded, from..upto).await?;
         let wanted: Vec<_> = entries.iter().map(|entry| (loaded.partition, entry)).collect();
-        for (entry, bytes) in entries.iter().zip(log::load(cx, &wanted).await) {
-            for (base, batch) in log::batches(entry, bytes?)? {
+        for (entry, bytes) in entries.iter().zip(super::load(cx, &wanted).await) {
+            for (base, batch) in super::batches(entry, bytes?)? {
                 let is_wanted = base < upto && base + batch.offset_count() > from;
                 if is_wanted && !batch.is_control() && !is_aborted(&aborts, base, &batch) {
                     self.batches.push_back((base, batch));
