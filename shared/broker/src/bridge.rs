@@ -131,7 +131,7 @@ impl<'a> Bridge<'a> {
         }
         topics::names::check(name)?;
         let cx = self.context(tenant.clone());
-        let topic = match topics::find(&cx, &[TopicRef::Name(name)]).await?.pop().flatten() {
+        let topic = match topics::find_one(&cx, TopicRef::Name(name)).await? {
             Some(topic) => topic,
             None if cx.settings().auto_create_topics => api::auto_create(&cx, name).await?,
             None => {
@@ -179,9 +179,9 @@ impl<'a> Bridge<'a> {
     async fn sql_topic(self, scope: &str, id: Uuid) -> Result<Option<SqlTopic>> {
         let tenant = tenants::of_scope(&self.context(Tenant::implicit()), scope, STATUS_AGE_MS_MAX).await?;
         let Some(cx) = tenant.map(|tenant| self.context(tenant)) else { return Ok(None) };
-        let topic = topics::find(&cx, &[TopicRef::Id(id)]).await?.pop().flatten();
+        let topic = topics::find_one(&cx, TopicRef::Id(id)).await?;
         let Some(topic) = topic.filter(|topic| topic.config.sql_records) else { return Ok(None) };
-        let partitions: Vec<_> = (0..topic.partitions).map(|index| Partition { topic_id: id, index }).collect();
+        let partitions = topic.all_partitions();
         let extents = log::heads(&cx, &partitions).await?.iter().map(extent).collect();
         Ok(Some(SqlTopic { tenant: cx.tenant().clone(), topic, extents }))
     }

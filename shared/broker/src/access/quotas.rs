@@ -168,11 +168,7 @@ pub async fn check_stored_bytes(cx: &Context<'_>) -> Result<Result<()>> {
 
 /// The bytes of the batches that consumers can read.
 pub async fn measure_bytes(cx: &Context<'_>, topics: &[Topic]) -> Result<u64> {
-    let of_topic = |topic: &Topic| {
-        let topic_id = topic.id;
-        (0..topic.partitions).map(move |index| Partition { topic_id, index })
-    };
-    let partitions: Vec<Partition> = topics.iter().flat_map(of_topic).collect();
+    let partitions: Vec<Partition> = topics.iter().flat_map(Topic::all_partitions).collect();
     let mut bytes = 0;
     for partitions in partitions.chunks(HEADS_PER_READ) {
         let heads = log::heads(cx, partitions).await?;

@@ -182,7 +182,7 @@ impl<'a> Run<'a> {
     /// The member's partitions that have been written to, and the time of the newest flush in them.
     async fn written(&self, member: &Member) -> Result<(Vec<Partition>, i64)> {
         let Some(topic) = &member.topic else { return Ok((Vec::new(), 0)) };
-        let all: Vec<_> = (0..topic.partitions).map(|index| Partition { topic_id: topic.id, index }).collect();
+        let all = topic.all_partitions();
         let (mut written, mut newest_ms) = (Vec::new(), 0);
         for partitions in all.chunks(HEADS_AT_ONCE) {
             for LoadedHead { partition, head, version } in log::heads(&self.eraser.context(), partitions).await? {

@@ -4,7 +4,7 @@ use super::tasks;
 use crate::Operator;
 use crate::context::Context;
 use crate::error::Result;
-use crate::log::{self, Partition};
+use crate::log;
 use crate::storage::{ItemKey, key_text};
 use crate::topics::{self, Topic};
 
@@ -98,7 +98,7 @@ impl Operator<'_> {
 }
 
 async fn status(cx: &Context<'_>, topic: Topic) -> Result<TableStatus> {
-    let partitions: Vec<_> = (0..topic.partitions).map(|index| Partition { topic_id: topic.id, index }).collect();
+    let partitions = topic.all_partitions();
     let mut lag = 0;
     for partitions in partitions.chunks(HEADS_AT_ONCE) {
         for loaded in log::heads(cx, partitions).await? {

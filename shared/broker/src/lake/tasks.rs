@@ -33,7 +33,7 @@ pub(super) fn watcher(topic_id: Uuid) -> Watcher {
 }
 
 pub(super) async fn topic_with_table(cx: &Context<'_>, topic_id: Uuid) -> Result<Option<Topic>> {
-    let topic = topics::find(cx, &[TopicRef::Id(topic_id)]).await?.pop().flatten();
+    let topic = topics::find_one(cx, TopicRef::Id(topic_id)).await?;
     Ok(topic.filter(|topic| topic.config.lake.is_on()))
 }
 

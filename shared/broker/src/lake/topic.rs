@@ -29,7 +29,7 @@ impl Broker {
     /// Whatever its `wadi.lake` says. `None` if there is no such topic.
     pub async fn lake_topic(self: &Arc<Self>, tenant: &str, name: &str) -> Result<Option<LakeTopic>> {
         let cx = self.operator().inside(tenant).await?;
-        let topic = topics::find(&cx, &[topics::TopicRef::Name(name)]).await?.pop().flatten();
+        let topic = topics::find_one(&cx, topics::TopicRef::Name(name)).await?;
         Ok(topic.map(|topic| LakeTopic { broker: self.clone(), tenant: cx.tenant().clone(), topic }))
     }
 

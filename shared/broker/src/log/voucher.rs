@@ -89,7 +89,7 @@ impl Voucher {
             return Ok(());
         }
         self.void(cx);
-        match topics::find(cx, &[TopicRef::Name(&self.topic.name)]).await?.pop().flatten() {
+        match topics::find_one(cx, TopicRef::Name(&self.topic.name)).await? {
             Some(topic) if topic == self.topic => Ok(()),
             _ => Err(Error::Unavailable("the topic has changed since this process read it".to_owned())),
         }

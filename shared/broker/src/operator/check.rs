@@ -41,7 +41,7 @@ impl Operator<'_> {
             let place = format!("tenant {}", tenant.name());
             let topics = topics::list(&check.context(&tenant)).await;
             for topic in check.unless_damaged(&place, topics)?.unwrap_or_default() {
-                let all: Vec<_> = (0..topic.partitions).map(|index| Partition { topic_id: topic.id, index }).collect();
+                let all = topic.all_partitions();
                 for partitions in all.chunks(HEADS_AT_ONCE) {
                     check.partitions(&tenant, &format!("{place}, topic {}", topic.name), partitions).await?;
                 }

@@ -7,7 +7,7 @@ use crate::access::{Tenant, tenants};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::groups;
-use crate::log::{self, LoadedHead, Partition, Place, REREADS_MAX, Segment, Upload, Walk};
+use crate::log::{self, LoadedHead, Place, REREADS_MAX, Segment, Upload, Walk};
 use crate::storage::concurrently;
 use crate::topics::{self, Topic};
 use crate::upkeep::{self, due};
@@ -126,7 +126,7 @@ impl Operator<'_> {
     }
 
     async fn count_topic(self, census: &mut Census, tenant: &Tenant, topic: &Topic, fences: bool) -> Result<()> {
-        let partitions: Vec<_> = (0..topic.partitions).map(|index| Partition { topic_id: topic.id, index }).collect();
+        let partitions = topic.all_partitions();
         let inside = || self.outside().switch_to(tenant.clone());
         for partitions in partitions.chunks(PARTITIONS_PER_READ) {
             let mut heads = log::heads(&inside(), partitions).await?;

@@ -82,7 +82,7 @@ pub async fn obstacles(cx: &Context<'_>, subject: &Subject, new: &Schema) -> Res
     let (Some(name), Some(latest)) = (super::topic_of(&subject.name), subject.entries(false).next_back()) else {
         return Ok(Vec::new());
     };
-    let topic = topics::find(cx, &[TopicRef::Name(name)]).await?.pop().flatten();
+    let topic = topics::find_one(cx, TopicRef::Name(name)).await?;
     if !topic.is_some_and(|topic| topic.config.lake.is_on()) {
         return Ok(Vec::new());
     }

@@ -103,7 +103,7 @@ impl Session {
 
     async fn find_or_create(&self, cx: &Context<'_>, name: &str) -> Result<Topic> {
         names::check(name)?;
-        if let Some(topic) = topics::find(cx, &[TopicRef::Name(name)]).await?.pop().flatten() {
+        if let Some(topic) = topics::find_one(cx, TopicRef::Name(name)).await? {
             return Ok(topic);
         }
         let missing =
@@ -117,7 +117,7 @@ impl Session {
             return Err(missing());
         };
         match response.topics.first().map_or(ErrorCode::NONE, |topic| topic.error_code) {
-            ErrorCode::NONE => topics::find(cx, &[TopicRef::Name(name)]).await?.pop().flatten().ok_or_else(missing),
+            ErrorCode::NONE => topics::find_one(cx, TopicRef::Name(name)).await?.ok_or_else(missing),
             ErrorCode::UNKNOWN_TOPIC_OR_PARTITION | ErrorCode::TOPIC_AUTHORIZATION_FAILED => Err(missing()),
             code => Err(Error::kafka(code, format!("The topic does not exist, and could not be created: {code}."))),
         }

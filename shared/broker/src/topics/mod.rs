@@ -25,6 +25,7 @@ use items::{NAMES_PARTITION, NameItem};
 
 use crate::context::Context;
 use crate::error::Result;
+use crate::log::Partition;
 use crate::storage::{ItemKey, concurrently};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -41,6 +42,10 @@ impl Topic {
     pub fn has_partition(&self, index: i32) -> bool {
         (0..self.partitions).contains(&index)
     }
+
+    pub fn all_partitions(&self) -> Vec<Partition> {
+        (0..self.partitions).map(|index| Partition { topic_id: self.id, index }).collect()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,6 +57,11 @@ pub enum TopicRef<'a> {
 /// One answer for each reference, read afresh. `None` also for an invalid name, and for a topic that is being deleted.
 pub async fn find(cx: &Context<'_>, wanted: &[TopicRef<'_>]) -> Result<Vec<Option<Topic>>> {
     find_where(cx, wanted, |item| !item.deleting).await
+}
+
+/// [`find`], for one topic.
+pub async fn find_one(cx: &Context<'_>, wanted: TopicRef<'_>) -> Result<Option<Topic>> {
+    Ok(find_where(cx, &[wanted], |item| !item.deleting).await?.pop().flatten())
 }
 
 pub async fn find_even_deleting(cx: &Context<'_>, wanted: &[TopicRef<'_>]) -> Result<Vec<Option<Topic>>> {

@@ -6,12 +6,13 @@ use super::TRIGGERS_WORKER;
 use super::definition::{self, Start, Trigger, TriggerSettings, invalid};
 use crate::context::Context;
 use crate::error::{Error, Result};
+use crate::groups;
 use crate::lake::LakeMode;
 use crate::log::{self, LoadedHead, Partition};
 use crate::nudges::{self, Task};
 use crate::offsets::{self, Advance};
 use crate::storage::{Change, concurrently};
-use crate::{groups, topics};
+use crate::topics::{self, TopicRef};
 
 /// A partition's first write reads them all.
 const TRIGGERS_PER_TENANT_MAX: usize = 256;
@@ -37,12 +38,10 @@ pub async fn find(cx: &Context<'_>, name: &str) -> Result<Trigger> {
     definition::named(cx, name).await?.ok_or_else(|| missing(name))
 }
 
-/// None if the topic has been deleted.
+/// Empty if the topic has been deleted.
 pub async fn partitions(cx: &Context<'_>, trigger: &Trigger) -> Result<Vec<Partition>> {
-    let topic = topics::find_named(cx, [&trigger.topic]).await?.pop().flatten();
-    let all =
-        |topic: topics::Topic| (0..topic.partitions).map(|index| Partition { topic_id: topic.id, index }).collect();
-    Ok(topic.map(all).unwrap_or_default())
+    let topic = topics::find_one(cx, TopicRef::Name(&trigger.topic)).await?;
+    Ok(topic.map(|topic| topic.all_partitions()).unwrap_or_default())
 }
 
 pub async fn create(cx: &Context<'_>, new: NewTrigger<'_>) -> Result<Trigger> {
@@ -61,7 +60,7 @@ pub async fn create(cx: &Context<'_>, new: NewTrigger<'_>) -> Result<Trigger> {
     if others.iter().any(|other| other.name == name) {
         return Err(exists());
     }
-    let Some(source) = topics::find_named(cx, [&trigger.topic]).await?.pop().flatten() else {
+    let Some(source) = topics::find_one(cx, TopicRef::Name(&trigger.topic)).await? else {
         return Err(Error::kafka(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, format!("there is no topic {topic:?}")));
     };
     if source.config.lake.mode == LakeMode::Sink {

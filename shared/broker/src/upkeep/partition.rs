@@ -29,7 +29,7 @@ pub fn due_after_sweep(cx: &Context<'_>, head: &Head, config: &TopicConfig) -> O
 pub async fn run(shift: &Shift<'_>, subject: &str) -> Result<Option<i64>> {
     let (cx, partition) = (shift.cx, parse(subject)?);
     let mut loaded = log::head(cx, partition).await?;
-    let topic = topics::find(cx, &[TopicRef::Id(partition.topic_id)]).await?.pop().flatten();
+    let topic = topics::find_one(cx, TopicRef::Id(partition.topic_id)).await?;
     let Some(topic) = topic.filter(|_| loaded.version.is_some() && !loaded.head.sealed) else { return Ok(None) };
     let version = loaded.head.ledger.version;
     match tend(shift, &mut loaded, &topic.config).await {

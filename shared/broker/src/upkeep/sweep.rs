@@ -244,6 +244,6 @@ impl Member {
 
 /// The settings are read after the head, so a change that this misses lists the partition itself.
 async fn due_ms(cx: &Context<'_>, topic_id: Uuid, head: &Head) -> Result<Option<i64>> {
-    let topic = topics::find(cx, &[TopicRef::Id(topic_id)]).await?.pop().flatten();
+    let topic = topics::find_one(cx, TopicRef::Id(topic_id)).await?;
     Ok(topic.and_then(|topic| partition::due_after_sweep(cx, head, &topic.config)))
 }

@@ -44,7 +44,7 @@ impl Place {
 /// Lists the job of each partition that has been written to.
 pub async fn reconsider(shift: &Shift<'_>, subject: &str) -> Result<Option<i64>> {
     let (cx, mut place) = (shift.cx, Place::parse(subject)?);
-    let Some(topic) = topics::find(cx, &[TopicRef::Id(place.topic_id)]).await?.pop().flatten() else { return Ok(None) };
+    let Some(topic) = topics::find_one(cx, TopicRef::Id(place.topic_id)).await? else { return Ok(None) };
     loop {
         let heads = place.heads(shift, topic.partitions).await?;
         let written = heads.iter().filter(|loaded| loaded.version.is_some());

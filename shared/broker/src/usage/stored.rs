@@ -74,7 +74,7 @@ pub async fn upkeep(cx: &Context<'_>, subject: &str) -> Result<()> {
 }
 
 pub async fn measure(cx: &Context<'_>, topic_id: Uuid) -> Result<u64> {
-    let topic = topics::find(cx, &[TopicRef::Id(topic_id)]).await?.pop().flatten();
+    let topic = topics::find_one(cx, TopicRef::Id(topic_id)).await?;
     quotas::measure_bytes(cx, topic.as_slice()).await
 }
 

@@ -116,7 +116,7 @@ pub async fn names(cx: &Context<'_>, loaded: &LoadedHead, path: &str, offsets: R
 
 /// Fails as a reader at `offset` does, if that is in the lake.
 pub async fn check_files(cx: &Context<'_>, topic: &str, index: i32, offset: i64) -> Result<()> {
-    let Some(topic) = topics::find(cx, &[TopicRef::Name(topic)]).await?.pop().flatten() else { return Ok(()) };
+    let Some(topic) = topics::find_one(cx, TopicRef::Name(topic)).await? else { return Ok(()) };
     let loaded = super::head(cx, Partition { topic_id: topic.id, index }).await?;
     if let Some(entry) = Walk::new(&loaded, offset).next(cx).await?.map(|entry| entry.narrowed(offset))
         && let Some(place) = entry.in_lake()
