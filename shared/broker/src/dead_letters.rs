@@ -127,13 +127,8 @@ pub async fn append(
     }
     parts::upload(cx, &Upload::blob_name(flush, attempt), object.into()).await?;
     let batches = candidates.into_iter().map(Ok).collect();
-    match log::append(
-        cx,
-        &Append { partition, flush, slot: NO_SLOT, after: None, batches, voucher: None },
-        ready(Ok(())),
-    )
-    .await?
-    {
+    let share = Append { partition, flush, slot: NO_SLOT, after: None, batches, voucher: None };
+    match log::append(cx, &share, ready(Ok(()))).await? {
         Appended::Settled { batches, .. } => Ok(batches),
         Appended::Blocked | Appended::Fenced => Err(Error::Unavailable("the write took too long".to_owned())),
     }

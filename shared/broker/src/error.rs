@@ -31,6 +31,14 @@ impl Error {
         Self::Kafka(code, message.into())
     }
 
+    /// For the failure of a step that comes before the commit. Whatever became of its own write, nothing is committed.
+    pub(crate) fn before_commit(self) -> Self {
+        match self {
+            Self::Unknown(cause) => Self::Unavailable(cause),
+            failure => failure,
+        }
+    }
+
     /// The code and message for one entry of a response, given the API's code for failed storage.
     pub(crate) fn for_client(self, storage_failed: ErrorCode) -> (ErrorCode, Option<String>) {
         match self {

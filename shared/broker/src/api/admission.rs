@@ -41,8 +41,7 @@ async fn admit_sender(cx: &Context<'_>, producer: Producer<'_>, version: i32, se
             Error::Kafka(transactions::before_abortable(code), message)
         }
         // Whatever became of the write to the transaction, these batches are surely not written.
-        Error::Unknown(cause) => Error::Unavailable(cause),
-        error => transactions::refusal(error, false),
+        error => transactions::refusal(Error::before_commit(error), false),
     };
     for ((_, candidate), verdict) in sent.into_iter().zip(verdicts) {
         candidate.transaction = Some((producer.transactional_id.to_owned(), verdict.map_err(for_version)));

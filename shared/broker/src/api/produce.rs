@@ -61,11 +61,8 @@ pub async fn handle(cx: &Context<'_>, flush: &Flush) -> Result<Flushed> {
         if object.len() == OBJECT_HEADER.len() {
             return Ok(());
         }
-        parts::upload(cx, &Upload::blob_name(flush.id, attempt), object.into()).await.map_err(|failure| match failure {
-            // Whatever became of the upload or of its place on the due list, no record was committed.
-            Error::Unknown(cause) => Error::Unavailable(cause),
-            failure => failure,
-        })
+        // Whatever became of the upload or of its place on the due list, no record was committed.
+        parts::upload(cx, &Upload::blob_name(flush.id, attempt), object.into()).await.map_err(Error::before_commit)
     };
     let uploaded = upload.boxed().shared();
     let commits = async {

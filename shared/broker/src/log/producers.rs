@@ -166,11 +166,8 @@ async fn evict(cx: &Context<'_>, partition: Partition, producer: Producer) -> Re
         Some(stored) if stored.as_of >= producer.as_of => Ok((Change::Keep, ())),
         _ => Ok((Change::Put(producer.clone()), ())),
     };
-    match cx.storage().update(&Producer::key(partition, producer.id), forward).await {
-        // Whether this landed is of no consequence to the records, which are surely not written.
-        Err(Error::Unknown(cause)) => Err(Error::Unavailable(cause)),
-        result => result,
-    }
+    // Whether this landed is of no consequence to the records, which are surely not written.
+    cx.storage().update(&Producer::key(partition, producer.id), forward).await.map_err(Error::before_commit)
 }
 
 /// Every producer that the partition remembers, by id, with the first offset of its open transaction.

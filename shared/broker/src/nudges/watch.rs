@@ -45,11 +45,8 @@ pub async fn ring(cx: &Context<'_>, loaded: &mut LoadedHead) -> Result<Vec<(Stri
     if !has_news || (watchers.waiting.is_empty() && watchers.stable > 0) {
         return Ok(Vec::new());
     }
-    list_tasks(cx, loaded).boxed().await.map_err(|failure| match failure {
-        // Whatever became of a task, the head has not been written.
-        Error::Unknown(cause) => Error::Unavailable(cause),
-        failure => failure,
-    })
+    // Whatever became of a task, the head has not been written.
+    list_tasks(cx, loaded).boxed().await.map_err(Error::before_commit)
 }
 
 async fn list_tasks(cx: &Context<'_>, loaded: &mut LoadedHead) -> Result<Vec<(String, String)>> {

@@ -64,8 +64,7 @@ pub async fn measure_later(cx: &Context<'_>, topic_id: Uuid) -> Result<()> {
     if !cx.settings().metering {
         return Ok(());
     }
-    let job = due::job(cx, JobKind::Measure, &topic_id.to_string());
-    cx.global_lists().put_immutable(&job.key((cx.now_ms() / HOUR_MS + 2) * HOUR_MS), &job).await
+    due::schedule_once(cx, JobKind::Measure, &topic_id.to_string(), (cx.now_ms() / HOUR_MS + 2) * HOUR_MS).await
 }
 
 pub async fn upkeep(cx: &Context<'_>, subject: &str) -> Result<()> {
