@@ -22,7 +22,7 @@ pub enum Purpose {
 
 #[derive(Clone, PartialEq, prost::Message)]
 #[prost(skip_debug)]
-struct KeyItem {
+struct SigningKey {
     #[prost(bytes = "vec", tag = "1")]
     key: Vec<u8>,
 }
@@ -33,8 +33,8 @@ impl Signer {
     /// The key is made on first use. It is in the table, which a front has no right to read.
     pub async fn load(cx: &Context<'_>) -> Result<Self> {
         let item_key = ItemKey::new("keys", "grants");
-        let make = || KeyItem { key: cx.random_bytes(TAG_BYTES) };
-        let KeyItem { key } = fixed_on_first_use(cx.global_lists(), &item_key, make).await?;
+        let make = || SigningKey { key: cx.random_bytes(TAG_BYTES) };
+        let SigningKey { key } = fixed_on_first_use(cx.global_lists(), &item_key, make).await?;
         Ok(Self(hmac::Key::new(hmac::HMAC_SHA256, &key)))
     }
 
