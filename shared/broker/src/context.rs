@@ -89,7 +89,7 @@ impl<'a> Context<'a> {
         Self::new(self.process, tenant, self.deadline_ms)
     }
 
-    /// The same goes for this.
+    /// Nothing that is reached this way is scoped to the tenant, so a key in its cache must name the scope.
     pub fn process(&self) -> &'a Process {
         self.process
     }
@@ -99,7 +99,7 @@ impl<'a> Context<'a> {
         Storage::new(self, self.process, &self.tenant.scope)
     }
 
-    /// The lists of tenants, fronts and due work, and the key that signs grants, which are all that tenants share.
+    /// What belongs to no one tenant, such as the lists of tenants, fronts and due work, and the key that signs grants.
     pub fn global_lists(&self) -> Storage<'_> {
         Storage::new(self, self.process, GLOBAL_SCOPE)
     }

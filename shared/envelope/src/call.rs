@@ -50,7 +50,7 @@ pub enum CallBody {
     /// Reply: `Done`, with the watches that no longer hold in `changed`.
     #[prost(message, tag = "14")]
     Poll(Poll),
-    /// Reply: `Checked` if it has checks, or else `Done`. Handlers from before checks ignore them, and reply `Done`.
+    /// Reply: `Checked` if it has checks, or else `Done`. A release that knows no checks replies `Done` to both.
     #[prost(message, tag = "15")]
     Renew(Renew),
     /// Reply: `Done`.

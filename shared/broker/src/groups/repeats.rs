@@ -9,7 +9,7 @@ use super::state::{Group, Kind, Phase, Progress};
 /// Only so many of a front's members come back to look for other fronts' dead, so the cost does not grow with the group.
 const LOOKOUTS: usize = 2;
 
-/// Any change to a group that is not may end a lease, and has to be announced.
+/// Outside a rebalance, any change to a group may end a lease, and has to be announced.
 pub fn is_rebalancing(group: &Group) -> bool {
     group.kind() == Kind::Classic && !matches!(group.phase(), Phase::Stable | Phase::Empty)
 }

@@ -1,7 +1,8 @@
-//! Where no upload hides the time of a read, or each is a billed request, an append starts from the head that this process last wrote.
+//! Lets an append start from the head that this process last wrote, without reading it.
 //!
-//! That is no different from a read followed by a stall, which the commit's condition already guards against. But only
-//! a commit proves the guess right, so any other outcome is worked out again from a read.
+//! It is for where no upload hides the time of a read, or each read is a billed request. A guess is no different from a
+//! read followed by a stall, which the commit's condition already guards against. But only a commit proves the guess
+//! right, so any other outcome is worked out again from a read.
 
 use prost::Message;
 use wadi_store::Version;

@@ -37,7 +37,7 @@ pub struct Shared {
 #[derive(Clone)]
 pub struct Session {
     broker: Arc<Broker>,
-    /// None where authentication is off.
+    /// Empty where authentication is off.
     grants: Vec<Grant>,
     tenant: Tenant,
     principal: Principal,

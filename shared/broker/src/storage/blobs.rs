@@ -24,7 +24,7 @@ impl Storage<'_> {
         Ok(self.process.store.blobs.get(&self.scoped(name), range).await?)
     }
 
-    /// For upkeep alone.
+    /// For upkeep and the operator alone.
     pub async fn delete_blobs(self, names: &[String]) -> Result<()> {
         if names.is_empty() {
             return Ok(());
@@ -33,7 +33,7 @@ impl Storage<'_> {
         Ok(self.process.store.blobs.delete(&names).await?)
     }
 
-    /// For upkeep alone: a listing costs as much as an upload.
+    /// For upkeep and the operator alone: a listing costs as much as an upload.
     pub async fn list_blobs(self, prefix: &str, after: Option<&str>, limit: usize) -> Result<Vec<BlobInfo>> {
         let after = after.map(|after| self.scoped(after));
         let mut blobs = self.process.store.blobs.list(&self.scoped(prefix), after.as_deref(), limit).await?;
