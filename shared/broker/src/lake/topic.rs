@@ -29,13 +29,8 @@ impl Broker {
     /// Whatever its `wadi.lake` says. `None` if there is no such topic.
     pub async fn lake_topic(self: &Arc<Self>, tenant: &str, name: &str) -> Result<Option<LakeTopic>> {
         let cx = self.operator().inside(tenant).await?;
-        let topic = topics::find(&cx, &[topics::TopicRef::Name(name)]).await?.pop().flatten();
+        let topic = topics::find_one(&cx, topics::TopicRef::Name(name)).await?;
         Ok(topic.map(|topic| LakeTopic { broker: self.clone(), tenant: cx.tenant().clone(), topic }))
-    }
-
-    /// Whether any topic of this name has had one, also a topic that has since been deleted.
-    pub async fn has_had_table(&self, tenant: &str, name: &str) -> Result<bool> {
-        super::has_had_table(&self.operator().inside(tenant).await?, name).await
     }
 
     pub fn lake_options(&self) -> Option<&super::LakeOptions> {
