@@ -3,14 +3,11 @@
 use std::collections::BTreeMap;
 
 use futures::future::try_join_all;
-use wadi_protocol::messages::list_offsets::{self, ListOffsetsPartition, ListOffsetsTopic};
+use wadi_protocol::messages::list_offsets::{self, EARLIEST, LATEST, ListOffsetsPartition, ListOffsetsTopic};
 
 use crate::cluster::by_topic;
 use crate::error::as_leader_error;
 use crate::{Cluster, Error, Partition, Result};
-
-const EARLIEST: i64 = -2;
-const LATEST: i64 = -1;
 
 #[derive(Clone, Copy)]
 pub enum Place {

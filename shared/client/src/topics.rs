@@ -5,18 +5,15 @@ use std::collections::BTreeMap;
 use wadi_protocol::messages::create_partitions::{self, CreatePartitionsTopic};
 use wadi_protocol::messages::create_topics::{self, CreatableTopic, CreatableTopicConfig};
 use wadi_protocol::messages::delete_topics;
-use wadi_protocol::messages::describe_configs::{self, DescribeConfigsResource};
-use wadi_protocol::messages::incremental_alter_configs::{self, AlterConfigsResource, AlterableConfig};
+use wadi_protocol::messages::describe_configs::{self, DescribeConfigsResource, SET_ON_TOPIC};
+use wadi_protocol::messages::incremental_alter_configs::{self, AlterConfigsResource, AlterableConfig, DELETE, SET};
 use wadi_protocol::messages::metadata::{MetadataResponsePartition, MetadataResponseTopic};
 use wadi_protocol::{ErrorCode, Uuid};
 
 use crate::{Cluster, Error, Partition, Result};
 
 const TOPIC_RESOURCE: i8 = 2;
-const SET_ON_THE_TOPIC: i8 = 1;
 const NO_SOURCE_GIVEN: i8 = -1;
-const SET: i8 = 0;
-const UNSET: i8 = 1;
 
 pub struct Topic {
     pub name: String,
@@ -148,7 +145,7 @@ impl Cluster {
     pub async fn alter_topic(&self, name: &str, changes: &BTreeMap<String, Option<String>>) -> Result<()> {
         let change = |(name, value): (&String, &Option<String>)| AlterableConfig {
             name: name.clone(),
-            config_operation: if value.is_some() { SET } else { UNSET },
+            config_operation: if value.is_some() { SET } else { DELETE },
             value: value.clone(),
         };
         let configs = changes.iter().map(change).collect();
@@ -171,8 +168,7 @@ impl Cluster {
                 self.ask_any(request.clone()).await?.results.pop().ok_or_else(|| Error::unanswered(&action))?;
             Error::check(result.error_code, result.error_message.as_deref(), &action)?;
             let settings = result.configs.into_iter().map(|it| {
-                let is_own =
-                    it.config_source == SET_ON_THE_TOPIC || it.config_source == NO_SOURCE_GIVEN && !it.is_default;
+                let is_own = it.config_source == SET_ON_TOPIC || it.config_source == NO_SOURCE_GIVEN && !it.is_default;
                 (it.name, TopicSetting { value: it.value, is_own })
             });
             Ok(settings.collect())

@@ -4,16 +4,13 @@ use std::collections::BTreeMap;
 
 use wadi_broker::{Error, Session};
 use wadi_protocol::ErrorCode;
-use wadi_protocol::messages::fetch::{self, FetchPartition, FetchTopic, PartitionData};
-use wadi_protocol::messages::list_offsets::{self, ListOffsetsPartition, ListOffsetsTopic};
+use wadi_protocol::messages::fetch::{self, FetchPartition, FetchTopic, PartitionData, READ_COMMITTED};
+use wadi_protocol::messages::list_offsets::{self, LATEST, ListOffsetsPartition, ListOffsetsTopic};
 use wadi_protocol::messages::metadata::{self, MetadataRequestTopic};
 use wadi_protocol::records::{self, Aborts, Batch, BatchError, Record};
 
 use crate::problem::{Problem, Result, check};
 
-pub const EARLIEST: i64 = -2;
-pub const LATEST: i64 = -1;
-const READ_COMMITTED: i8 = 1;
 const FETCH_BYTES_MAX: i32 = 2 * 1024 * 1024;
 const PARTITION_BYTES_MIN: i32 = 64 * 1024;
 
@@ -55,7 +52,7 @@ pub async fn partitions(session: &Session, topic: &str, wanted: Option<i32>) -> 
     })
 }
 
-/// Where to start so as to read from `timestamp` on, which may be [`EARLIEST`] or [`LATEST`].
+/// Where to start so as to read from `timestamp` on, which may be [`list_offsets::EARLIEST`] or [`LATEST`].
 pub async fn positions_at(session: &Session, topic: &str, partitions: &[i32], timestamp: i64) -> Result<Positions> {
     if timestamp < 0 {
         return list_offsets(session, topic, partitions, timestamp).await;

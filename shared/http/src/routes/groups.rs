@@ -8,12 +8,13 @@ use serde::Deserialize;
 use serde_json::json;
 use wadi_broker::{Operation, Resource};
 use wadi_protocol::ErrorCode;
+use wadi_protocol::messages::list_offsets::EARLIEST;
 use wadi_protocol::messages::offset_commit::{self, OffsetCommitRequestPartition, OffsetCommitRequestTopic};
 use wadi_protocol::messages::offset_fetch::{self, OffsetFetchRequestTopic};
 
 use super::Call;
 use super::read::{ENDS, Page, offsets_json, out_of_range};
-use crate::kafka::{self, EARLIEST, Positions, ask, only};
+use crate::kafka::{self, Positions, ask, only};
 use crate::problem::{Problem, Result, check};
 
 /// Room for every partition of the widest topic.

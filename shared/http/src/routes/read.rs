@@ -7,10 +7,11 @@ use http::StatusCode;
 use serde_json::{Value, json};
 use wadi_protocol::ErrorCode;
 use wadi_protocol::messages::fetch::PartitionData;
+use wadi_protocol::messages::list_offsets::{EARLIEST, LATEST};
 
 use super::{Call, json_response};
 use crate::gate::unless_throttled;
-use crate::kafka::{self, Cursor, EARLIEST, LATEST, Positions};
+use crate::kafka::{self, Cursor, Positions};
 use crate::problem::{Problem, Result};
 use crate::query::natural;
 use crate::render::{self, Encoding};

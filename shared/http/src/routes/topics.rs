@@ -11,19 +11,17 @@ use wadi_broker::Resource;
 use wadi_protocol::ErrorCode;
 use wadi_protocol::messages::create_partitions::{self, CreatePartitionsTopic};
 use wadi_protocol::messages::create_topics::{self, CreatableTopic, CreatableTopicConfig};
-use wadi_protocol::messages::describe_configs::{self, DescribeConfigsResource};
-use wadi_protocol::messages::incremental_alter_configs::{self, AlterConfigsResource, AlterableConfig};
+use wadi_protocol::messages::describe_configs::{self, DescribeConfigsResource, SET_ON_TOPIC};
+use wadi_protocol::messages::incremental_alter_configs::{self, AlterConfigsResource, AlterableConfig, DELETE, SET};
+use wadi_protocol::messages::list_offsets::{EARLIEST, LATEST};
 use wadi_protocol::messages::metadata;
 
 use super::Call;
-use crate::kafka::{self, EARLIEST, LATEST, ask, only};
+use crate::kafka::{self, ask, only};
 use crate::problem::{Problem, Result, check};
 
 /// No string in it can then be too long for Kafka's protocol.
 const SETTINGS_BYTES_MAX: usize = 32_000;
-const SET_ON_TOPIC: i8 = 1;
-const SET: i8 = 0;
-const DELETE: i8 = 1;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

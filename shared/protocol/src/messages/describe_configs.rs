@@ -3,6 +3,9 @@
 use crate::ErrorCode;
 use crate::wire::structs;
 
+/// The `config_source` of a topic's own setting.
+pub const SET_ON_TOPIC: i8 = 1;
+
 structs! {
     Request {
         resources: Vec<DescribeConfigsResource>,

@@ -6,6 +6,9 @@ use uuid::Uuid;
 use crate::ErrorCode;
 use crate::wire::structs;
 
+/// The `isolation_level` that stops at the first open transaction, here and in ListOffsets.
+pub const READ_COMMITTED: i8 = 1;
+
 structs! {
     Request {
         cluster_id: Option<String> [12.., tag 0],

@@ -3,6 +3,11 @@
 use crate::ErrorCode;
 use crate::wire::structs;
 
+/// The `config_operation` that gives a setting a value.
+pub const SET: i8 = 0;
+/// The one that puts it back to its default.
+pub const DELETE: i8 = 1;
+
 structs! {
     Request {
         resources: Vec<AlterConfigsResource>,

@@ -3,6 +3,11 @@
 use crate::ErrorCode;
 use crate::wire::structs;
 
+/// A `timestamp` that asks for a partition's start.
+pub const EARLIEST: i64 = -2;
+/// One that asks for its end.
+pub const LATEST: i64 = -1;
+
 structs! {
     Request {
         replica_id: i32,

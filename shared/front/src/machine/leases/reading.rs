@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use wadi_envelope::LogEnds;
 use wadi_protocol::Uuid;
-use wadi_protocol::messages::fetch::{FetchableTopicResponse, PartitionData, Request, Response};
+use wadi_protocol::messages::fetch::{FetchableTopicResponse, PartitionData, READ_COMMITTED, Request, Response};
 
 use super::tails::Tails;
 use crate::limits::Ms;
@@ -82,7 +82,7 @@ impl Reading {
         if self.manner != (version, request.isolation_level, request.session_epoch) {
             return None;
         }
-        let is_read_committed = request.isolation_level == 1;
+        let is_read_committed = request.isolation_level == READ_COMMITTED;
         let mut delivery = Delivery { response: Response::default(), batches: Vec::new(), record_bytes: 0 };
         let (mut named, mut overdue_at, mut is_cut) = (BTreeSet::new(), Ms::MAX, false);
         for topic in &request.topics {
