@@ -7,6 +7,7 @@
 
 mod body;
 mod cors;
+mod cursor;
 mod gate;
 mod iceberg;
 mod items;

@@ -10,8 +10,9 @@ use wadi_protocol::messages::fetch::PartitionData;
 use wadi_protocol::messages::list_offsets::{EARLIEST, LATEST};
 
 use super::{Call, json_response};
+use crate::cursor::Cursor;
 use crate::gate::unless_throttled;
-use crate::kafka::{self, Cursor, Positions};
+use crate::kafka::{self, Positions};
 use crate::problem::{Problem, Result};
 use crate::query::natural;
 use crate::render::{self, Encoding};
