@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::csv::{Line, Row, Splitter};
+use super::cells::{Line, Row, Splitter};
 use super::{Fault, Layout};
 
 pub const SAMPLE_LINES: usize = 50;

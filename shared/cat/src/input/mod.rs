@@ -1,5 +1,6 @@
 //! Reads a file as a stream of items, in memory that does not grow with the file.
 
+mod cells;
 mod csv;
 mod dialect;
 mod json;
