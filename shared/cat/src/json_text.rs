@@ -20,18 +20,18 @@ pub fn unquoted(json: &str) -> Option<String> {
 
 /// Valid JSON without the space between its tokens.
 pub fn minified(json: &str) -> String {
-    let mut strings = Strings::default();
-    json.chars().filter(|it| strings.step(u8::try_from(*it).unwrap_or(0)) || !it.is_ascii_whitespace()).collect()
+    let mut quotes = Quotes::default();
+    json.chars().filter(|it| quotes.step(u8::try_from(*it).unwrap_or(0)) || !it.is_ascii_whitespace()).collect()
 }
 
 /// Follows where strings start and end, a byte at a time.
 #[derive(Default)]
-pub struct Strings {
+pub struct Quotes {
     pub is_inside: bool,
     is_escaped: bool,
 }
 
-impl Strings {
+impl Quotes {
     /// Whether this byte is part of a string.
     pub fn step(&mut self, byte: u8) -> bool {
         let was_inside = self.is_inside;

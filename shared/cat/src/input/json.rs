@@ -4,7 +4,7 @@ use serde::de::IgnoredAny;
 
 use super::Fault;
 use super::text::{Text, check_size, utf8};
-use crate::json_text::{Strings, minified};
+use crate::json_text::{Quotes, minified};
 
 const EXCERPT_CHARS_MAX: usize = 20;
 
@@ -58,14 +58,14 @@ impl Values {
 
     /// Outside an array a value runs to the end of its last line, so that a line with more on it is refused whole.
     fn scan(&mut self, line: u64) -> Result<Vec<u8>, Fault> {
-        let (mut value, mut strings, mut depth) = (Vec::new(), Strings::default(), 0_usize);
+        let (mut value, mut quotes, mut depth) = (Vec::new(), Quotes::default(), 0_usize);
         let ends: &[u8] = if self.array_line.is_some() { b",]\n" } else { b"\n" };
         let mut last_token = b':';
         while let Some(byte) = self.text.peek()? {
-            if if strings.is_inside { byte == b'\n' } else { depth == 0 && ends.contains(&byte) } {
+            if if quotes.is_inside { byte == b'\n' } else { depth == 0 && ends.contains(&byte) } {
                 break;
             }
-            let is_text = strings.step(byte);
+            let is_text = quotes.step(byte);
             value.push(byte);
             self.text.advance();
             check_size(line, value.len())?;
