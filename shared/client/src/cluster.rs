@@ -113,6 +113,28 @@ impl Cluster {
         }
     }
 
+    /// After a try whose outcome is unknown, the code `already_done` means that it worked. So give one only if the
+    /// broker would not have answered with it before.
+    pub(crate) async fn change(
+        &self,
+        action: &str,
+        already_done: Option<ErrorCode>,
+        mut attempt: impl AsyncFnMut() -> Result<Option<(ErrorCode, Option<String>)>>,
+    ) -> Result<()> {
+        let mut may_be_done = false;
+        self.retrying(async || {
+            let was_in_doubt = std::mem::replace(&mut may_be_done, true);
+            let (code, message) = attempt().await?.ok_or_else(|| Error::unanswered(action))?;
+            may_be_done = was_in_doubt || code == ErrorCode::REQUEST_TIMED_OUT;
+            if was_in_doubt && Some(code) == already_done {
+                Ok(())
+            } else {
+                Error::check(code, message.as_deref(), action)
+            }
+        })
+        .await
+    }
+
     pub(crate) async fn ask<A: Ask>(&self, address: &Address, request: A) -> Result<A::Answer> {
         let idle = self.known().idle.get_mut(address).and_then(Vec::pop);
         let mut connection = match idle.filter(|connection| !connection.is_logged_out()) {
