@@ -1,3 +1,5 @@
+//! What is wrong with a schema or with some data, in one line of bounded length.
+
 use std::fmt;
 
 /// Names and values in a message are the user's, of any length.

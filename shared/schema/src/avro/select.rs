@@ -1,4 +1,4 @@
-//! Whether a dotted path names a field.
+//! The spellings of a dotted path that a schema's names and aliases allow.
 
 use std::collections::{BTreeSet, HashSet};
 

@@ -13,7 +13,7 @@ fn applicable<'a>(nodes: &[Node<'a>]) -> Vec<Node<'a>> {
     let (mut pending, mut seen, mut all) = (nodes.to_vec(), HashSet::new(), Vec::new());
     while let Some(node) = pending.pop() {
         if seen.insert(node.identity()) {
-            pending.extend([node.conjuncts(), node.list("anyOf"), node.list("oneOf")].concat());
+            pending.extend(node.conjuncts_and_alternatives());
             all.push(node);
         }
     }

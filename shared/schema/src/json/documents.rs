@@ -194,12 +194,17 @@ impl<'a> Node<'a> {
         self.target().into_iter().chain(self.list("allOf")).collect()
     }
 
+    /// Those, and the ones that it may fit by a choice.
+    pub(super) fn conjuncts_and_alternatives(self) -> Vec<Self> {
+        [self.conjuncts(), self.list("anyOf"), self.list("oneOf")].concat()
+    }
+
     fn chain(self, known: &mut HashMap<*const Value, usize>, depth: usize) -> usize {
         if let Some(length) = known.get(&self.identity()).copied().or((depth > CHAIN_MAX).then_some(depth)) {
             return length;
         }
         known.insert(self.identity(), 0);
-        let mut applied = [self.conjuncts(), self.list("anyOf"), self.list("oneOf")].concat();
+        let mut applied = self.conjuncts_and_alternatives();
         applied.extend(["not", "if", "then", "else"].into_iter().filter_map(|keyword| self.get(keyword)));
         applied.extend(self.members("dependencies").chain(self.members("dependentSchemas")).map(|(_, node)| node));
         let length = 1 + applied.into_iter().map(|node| node.chain(known, depth + 1)).max().unwrap_or(0);

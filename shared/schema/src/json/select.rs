@@ -15,7 +15,7 @@ impl Json {
             if node.schema == false || !seen.insert((node.identity(), rest)) {
                 continue;
             }
-            let mut same_path = [node.conjuncts(), node.list("anyOf"), node.list("oneOf")].concat();
+            let mut same_path = node.conjuncts_and_alternatives();
             same_path.extend(["items", "prefixItems"].into_iter().flat_map(|keyword| node.list(keyword)));
             let single = ["then", "else", "items"].into_iter().filter_map(|keyword| node.get(keyword));
             same_path.extend(single.filter(|inner| !inner.schema.is_array()));

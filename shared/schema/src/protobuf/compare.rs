@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor, OneofDescriptor};
 
-use super::Protobuf;
+use super::{Protobuf, oneof};
 use crate::Invalid;
 
 const OBSTACLES_MAX: usize = 10;
@@ -37,10 +37,6 @@ impl Protobuf {
 
 fn local_name(message: &MessageDescriptor) -> &str {
     message.full_name().strip_prefix(message.package_name()).unwrap_or_default().trim_start_matches('.')
-}
-
-fn oneof(field: &FieldDescriptor) -> Option<OneofDescriptor> {
-    field.containing_oneof().filter(|oneof| !oneof.is_synthetic())
 }
 
 /// Scalars of one family read each other's bytes.

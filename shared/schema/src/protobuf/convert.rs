@@ -3,6 +3,7 @@
 use prost::Message;
 use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, MessageDescriptor, SerializeOptions};
 
+use super::is_well_known;
 use crate::input::{Input, scaled};
 use crate::{Invalid, Strings};
 
@@ -34,10 +35,6 @@ fn convert(descriptor: &MessageDescriptor, input: &Input<'_>) -> Result<DynamicM
 
 fn field_named(message: &MessageDescriptor, name: &str) -> Option<FieldDescriptor> {
     message.get_field_by_name(name).or_else(|| message.get_field_by_json_name(name))
-}
-
-fn is_well_known(message: &MessageDescriptor) -> bool {
-    message.package_name() == "google.protobuf"
 }
 
 /// The library's errors name no field, so each member is tried alone.

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use prost_reflect::{FileDescriptor, MessageDescriptor};
+use prost_reflect::{FieldDescriptor, FileDescriptor, MessageDescriptor, OneofDescriptor};
 
 use self::walk::{Layouts, MessageId};
 use crate::topic::Parts;
@@ -27,6 +27,15 @@ pub struct Protobuf {
     layouts: Arc<Layouts>,
     /// Among the file's top-level messages.
     position: usize,
+}
+
+/// Leaves out the hidden one that proto3 gives an `optional` field.
+fn oneof(field: &FieldDescriptor) -> Option<OneofDescriptor> {
+    field.containing_oneof().filter(|oneof| !oneof.is_synthetic())
+}
+
+fn is_well_known(message: &MessageDescriptor) -> bool {
+    message.package_name() == "google.protobuf"
 }
 
 impl Protobuf {

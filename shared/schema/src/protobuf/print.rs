@@ -5,6 +5,8 @@ use prost_reflect::{
     MessageDescriptor, ServiceDescriptor, Syntax, Value,
 };
 
+use super::oneof;
+
 pub fn file(file: &FileDescriptor) -> String {
     let is_proto3 = file.syntax() == Syntax::Proto3;
     let mut printer = Printer { text: String::new(), indent: 0, is_proto3 };
@@ -122,7 +124,6 @@ impl Printer {
         let inlined: std::collections::HashSet<_> =
             fields.iter().filter_map(inline).map(|child| child.name().to_owned()).collect();
         let mut children = message.child_messages();
-        let oneof = |field: &FieldDescriptor| field.containing_oneof().filter(|oneof| !oneof.is_synthetic());
         for run in fields.chunk_by(|first, second| oneof(first).is_some() && oneof(first) == oneof(second)) {
             // Frames name a nested message by its place, in which a map's entry or a group counts too.
             for own in run.iter().filter_map(inline) {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use prost_reflect::{Kind, MessageDescriptor};
 
-use super::Protobuf;
+use super::{Protobuf, is_well_known};
 use crate::select::{after, after_any_key};
 
 /// Their JSON has members that no schema lists.
@@ -30,7 +30,7 @@ impl Protobuf {
                     pending.extend(after_any_key(rest).map(|rest| (entry.map_entry_value_field().kind(), rest)));
                 }
                 // The JSON of the other well-known types is a string or a number.
-                Kind::Message(message) if message.package_name() != "google.protobuf" => {
+                Kind::Message(message) if !is_well_known(&message) => {
                     pending
                         .extend(message.fields().filter_map(|field| Some((field.kind(), after(rest, field.name())?))));
                 }
