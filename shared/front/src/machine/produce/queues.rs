@@ -1,6 +1,7 @@
 //! Each partition's waiting batches and unsettled flushes, and the choice of what goes into the next flush.
 
 use std::collections::BTreeMap;
+use std::iter::successors;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -9,6 +10,7 @@ use wadi_envelope::{FLUSH_BATCHES_PER_PARTITION_MAX, FlushProducer, Grant, RAW_B
 use super::{BatchId, Partition};
 use crate::limits::{FLUSH_PARTITIONS_MAX, Ms};
 use crate::machine::ConnectionId;
+use crate::machine::context::RequestId;
 use crate::machine::tenants::GrantList;
 
 // Upper bounds on what the envelope adds to a call, to each partition, and to each batch with its producer and grant.
@@ -53,6 +55,15 @@ struct Queue {
 }
 
 impl Queue {
+    /// Each once, without a look at the rest of its batches.
+    fn connections(&self) -> impl Iterator<Item = ConnectionId> {
+        let first_from = move |connection: ConnectionId| {
+            let start = BatchId { request: RequestId { connection, number: 0 }, index: 0 };
+            self.arrivals.range(start..).next().map(|(id, _)| id.request.connection)
+        };
+        successors(first_from(0), move |connection| first_from(connection.checked_add(1)?))
+    }
+
     fn remove(&mut self, id: BatchId) -> Option<Batch> {
         let batch = self.batches.remove(&self.arrivals.remove(&id)?)?;
         self.bytes -= batch.size();
@@ -77,8 +88,7 @@ impl Queues {
 
     /// The connections with batches that can't join a flush yet.
     pub fn held_connections(&self) -> impl Iterator<Item = ConnectionId> {
-        let held = self.queues.values().filter(|queue| queue.listed.is_none());
-        held.flat_map(|queue| queue.arrivals.keys()).map(|id| id.request.connection)
+        self.queues.values().filter(|queue| queue.listed.is_none()).flat_map(Queue::connections)
     }
 
     pub fn push(&mut self, partition: Partition, batch: Batch) {
