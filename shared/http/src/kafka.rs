@@ -4,16 +4,12 @@ use std::collections::BTreeMap;
 
 use wadi_broker::{Error, Session};
 use wadi_protocol::ErrorCode;
-use wadi_protocol::messages::fetch::{self, FetchPartition, FetchTopic, PartitionData};
-use wadi_protocol::messages::list_offsets::{self, ListOffsetsPartition, ListOffsetsTopic};
+use wadi_protocol::messages::fetch::{self, FetchPartition, FetchTopic, PartitionData, READ_COMMITTED};
+use wadi_protocol::messages::list_offsets::{self, LATEST, ListOffsetsPartition, ListOffsetsTopic};
 use wadi_protocol::messages::metadata::{self, MetadataRequestTopic};
-use wadi_protocol::records::{self, Aborts, Batch, BatchError, Record};
 
 use crate::problem::{Problem, Result, check};
 
-pub const EARLIEST: i64 = -2;
-pub const LATEST: i64 = -1;
-const READ_COMMITTED: i8 = 1;
 const FETCH_BYTES_MAX: i32 = 2 * 1024 * 1024;
 const PARTITION_BYTES_MIN: i32 = 64 * 1024;
 
@@ -55,7 +51,7 @@ pub async fn partitions(session: &Session, topic: &str, wanted: Option<i32>) -> 
     })
 }
 
-/// Where to start so as to read from `timestamp` on, which may be [`EARLIEST`] or [`LATEST`].
+/// Where to start so as to read from `timestamp` on, which may be [`list_offsets::EARLIEST`] or [`LATEST`].
 pub async fn positions_at(session: &Session, topic: &str, partitions: &[i32], timestamp: i64) -> Result<Positions> {
     if timestamp < 0 {
         return list_offsets(session, topic, partitions, timestamp).await;
@@ -103,53 +99,4 @@ pub async fn fetch(session: &Session, topic: &str, positions: &Positions) -> Res
         session.check_lake_files(topic, failed.partition_index, offset).await?;
     }
     Ok(fetched)
-}
-
-type Stream<T> = Box<dyn Iterator<Item = Result<T, BatchError>> + Send>;
-
-/// Goes through one partition's fetched records as a `read_committed` consumer does, decompressing only as it goes.
-pub struct Cursor {
-    pub partition: i32,
-    /// Past every record that has been given, and whatever had to be skipped.
-    pub position: i64,
-    pub stable_end: i64,
-    batches: Stream<Batch>,
-    /// What is left of the present batch, and where it ends.
-    current: Option<(Stream<Record>, i64)>,
-    aborts: Aborts,
-}
-
-impl Cursor {
-    pub fn new(data: PartitionData, position: i64) -> Result<Self> {
-        check(data.error_code, None)?;
-        Ok(Self {
-            partition: data.partition_index,
-            position,
-            stable_end: data.last_stable_offset,
-            batches: Box::new(records::split(data.records.unwrap_or_default())),
-            current: None,
-            aborts: Aborts::new(&data.aborted_transactions.unwrap_or_default()),
-        })
-    }
-
-    pub fn next_record(&mut self) -> Result<Option<Record>> {
-        let damaged = |cause: BatchError| Error::Unreadable(cause.to_string());
-        loop {
-            if let Some((records, end)) = &mut self.current {
-                match records.next().transpose().map_err(damaged)? {
-                    Some(record) if record.offset < self.position => continue,
-                    Some(record) => {
-                        self.position = record.offset + 1;
-                        return Ok(Some(record));
-                    }
-                    None => (self.position, self.current) = (self.position.max(*end), None),
-                }
-            }
-            let Some(batch) = self.batches.next().transpose().map_err(damaged)? else { return Ok(None) };
-            batch.verify_checksum().map_err(damaged)?;
-            let records: Stream<Record> =
-                if self.aborts.is_visible(&batch) { Box::new(batch.records()) } else { Box::new(std::iter::empty()) };
-            self.current = Some((records, batch.last_offset() + 1));
-        }
-    }
 }
