@@ -33,7 +33,13 @@ const PAGE_ENTRIES: f64 = 12.0;
 const INLINE_BYTES_MAX: f64 = 4.0 * KB;
 const HEAD_INLINE_BYTES_MAX: f64 = 1536.0;
 const SEGMENT_BYTES: f64 = 8.0 * MIB;
+/// A step of one partition's merging ends at a segment, or at this many entries.
+const STEP_ENTRIES: f64 = 2048.0;
+/// A sweep reads the steps of several partitions together, in a bundle of up to this size and this many.
+const BUNDLE_BYTES: f64 = 4.0 * SEGMENT_BYTES;
 const SWEEP_PARTITIONS: f64 = 64.0;
+/// One GET reads across this much that it does not want.
+const GAP_BYTES_MAX: f64 = 64.0 * KB;
 const UPKEEP_SECONDS: f64 = 300.0;
 const RENEWAL_SECONDS: f64 = 45.0;
 const STATUS_SECONDS: f64 = 15.0;
@@ -224,6 +230,20 @@ impl Workload {
         counts.write(shares / page_entries, page_units);
     }
 
+    /// The GETs with which a sweep reads one upload, if it merges `bytes_each` of each of `partitions`.
+    fn reads_of_upload(&self, partitions: f64, bytes_each: f64) -> f64 {
+        let shares = self.partitions_per_flush();
+        let share_bytes = self.bytes() / self.flushes() / shares;
+        let step_bytes = bytes_each.min(SEGMENT_BYTES).min(STEP_ENTRIES * share_bytes);
+        // A full step is a little over a segment, so only three fit.
+        let per_bundle = ((BUNDLE_BYTES / step_bytes).ceil() - 1.0).min(SWEEP_PARTITIONS).min(partitions);
+        let bundles = (partitions / per_bundle).ceil().min(shares);
+        // Shares lie in the order in which their records came, which is random. A bundle's first takes a GET, and so
+        // does each other one that follows too long a run of other bundles' shares.
+        let run = (GAP_BYTES_MAX / share_bytes).floor() + 1.0;
+        bundles + (shares - bundles) * (1.0 - per_bundle / partitions).powf(run)
+    }
+
     fn merge(&self, counts: &mut Counts) {
         let (flushes, sweeps, (page_entries, page_units, _)) =
             (self.flushes(), self.every(UPKEEP_SECONDS), self.index());
@@ -231,7 +251,7 @@ impl Workload {
         let (visits, pages) = (sweeps * partitions, flushes * self.partitions_per_flush() / page_entries);
         let steps = visits.max(self.bytes() / SEGMENT_BYTES);
         let uploads = if self.is_inline() { 0.0 } else { flushes };
-        let reads_of_upload = (partitions / SWEEP_PARTITIONS).ceil().min(self.partitions_per_flush());
+        let reads_of_upload = self.reads_of_upload(partitions, self.bytes() / visits);
 
         counts.add(Gets, uploads * reads_of_upload + visits);
         counts.add(Puts, steps);
@@ -280,5 +300,41 @@ impl Workload {
             counts.read(4.0 * fetches, f64::midpoint(1.0, f64::from(self.partitions)));
             counts.add(Gets, if self.is_inline() { 0.0 } else { groups * self.flushes() });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bigdecimal::ToPrimitive;
+
+    use super::*;
+    use crate::Prices;
+
+    /// That of the benchmark `steady-cost`.
+    const STREAM: Workload = Workload {
+        events: 1000.0 * MONTH_SECONDS,
+        bursts: None,
+        partitions: 12,
+        consumer_groups: 1,
+        is_stream: true,
+        ..Workload::IDLE
+    };
+
+    #[test]
+    fn the_requests_of_a_stream_cost_about_what_the_benchmark_counted() {
+        let counted_dollars = 85.47;
+        let mut usage = STREAM.quantities().usage;
+        usage[GbSeconds] = 0;
+
+        let bill = Quantities { usage, stored_byte_minutes: 0 }.bill(&Prices::built_in().unwrap());
+
+        let dollars = bill.total().to_f64().unwrap();
+        assert!((dollars / counted_dollars - 1.0).abs() < 0.15, "{dollars}");
+    }
+
+    #[test]
+    fn an_upload_is_read_once_unless_its_partitions_take_several_bundles() {
+        assert_eq!(STREAM.reads_of_upload(12.0, MIB), 1.0);
+        assert!((STREAM.reads_of_upload(12.0, 25e6) - 8.5).abs() < 0.01);
     }
 }
