@@ -11,10 +11,9 @@ use wadi_front::{FleetFlags, LeaseFlags, Listener, LoadFlags, Options, SecurityF
 use wadi_metrics::MetricsFlags;
 use wadi_startup::{AccessFlags, Fatal, HandlerFlags, ListenFlags, LogFlags};
 
-use crate::deliveries::Deliveries;
-use crate::metering::Saver;
 use crate::storage::EngineFlag;
 use crate::table_writers::TableWriters;
+use crate::{deliveries, metering};
 
 const UPKEEP_SLICE: Duration = Duration::from_secs(5);
 
@@ -70,7 +69,7 @@ pub async fn run(mut flags: Flags) -> Result<(), Fatal> {
     let tables = wadi_lake::Lake::open(broker.clone()).await?.map(TableWriters::start);
     let upkeep_interval = Duration::from_millis(flags.upkeep_interval_ms.unsigned_abs());
     let deliveries =
-        Deliveries::start(broker.clone(), courier, tables.as_ref().map(TableWriters::inbox), upkeep_interval);
+        deliveries::start(broker.clone(), courier, tables.as_ref().map(TableWriters::inbox), upkeep_interval);
     let sql = wadi_sql::Sql::open(&engine).await?;
     let stop = wadi_startup::stop_signal()?;
     let transport = Arc::new(monitor.calls(monitor.invocations(Direct(broker.clone()))));
@@ -83,7 +82,7 @@ pub async fn run(mut flags: Flags) -> Result<(), Fatal> {
     wadi_startup::announce(listener.local_addr());
 
     let upkeep = tokio::spawn(keep_up(broker.clone(), upkeep_interval));
-    let saver = Saver::start(broker.clone());
+    let saver = metering::start(broker.clone());
     wadi_front::serve(listener.with_fleet(fleet), options, transport, stop).await;
     if let Some(http) = http {
         http.stop().await;
@@ -93,7 +92,7 @@ pub async fn run(mut flags: Flags) -> Result<(), Fatal> {
     if let Some(tables) = tables {
         tables.stop().await;
     }
-    saver.finish().await;
+    saver.stop().await;
     monitor.finish().await;
     Ok(())
 }

@@ -4,18 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::sync::{mpsc, oneshot};
-use tokio::task::{JoinHandle, JoinSet};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
 use wadi_broker::lake::LAKE_WORKER;
 use wadi_broker::{Broker, Courier, Nudge, Nudger, TRIGGERS_WORKER};
 
+use crate::background::{Background, Stopped};
+
 /// How long deliveries that are under way get to finish. One that is cut off is made again when its lease has lapsed.
 const STOP_WAIT: Duration = Duration::from_secs(5);
-
-pub struct Deliveries {
-    stop: oneshot::Sender<()>,
-    task: JoinHandle<()>,
-}
 
 /// Where the ids of a worker's tasks go.
 type Inbox = mpsc::UnboundedSender<String>;
@@ -40,18 +37,11 @@ impl Nudger for InProcess {
     }
 }
 
-impl Deliveries {
-    /// `interval` is the schedule: how often to look for tasks that no nudge has announced.
-    pub fn start(broker: Arc<Broker>, courier: Courier, tables: Option<Inbox>, interval: Duration) -> Self {
-        let ((nudge, nudged), (stop, stopped)) = (mpsc::unbounded_channel(), oneshot::channel());
-        broker.connect_nudger(Arc::new(InProcess { triggers: nudge, tables }));
-        Self { stop, task: tokio::spawn(serve(broker, Arc::new(courier), interval, nudged, stopped)) }
-    }
-
-    pub async fn stop(self) {
-        drop(self.stop);
-        drop(self.task.await);
-    }
+/// `interval` is the schedule: how often to look for tasks that no nudge has announced.
+pub fn start(broker: Arc<Broker>, courier: Courier, tables: Option<Inbox>, interval: Duration) -> Background {
+    let (nudge, nudged) = mpsc::unbounded_channel();
+    broker.connect_nudger(Arc::new(InProcess { triggers: nudge, tables }));
+    Background::spawn(move |stopped| serve(broker, Arc::new(courier), interval, nudged, stopped))
 }
 
 async fn serve(
@@ -59,7 +49,7 @@ async fn serve(
     courier: Arc<Courier>,
     interval: Duration,
     mut nudged: mpsc::UnboundedReceiver<String>,
-    mut stopped: oneshot::Receiver<()>,
+    mut stopped: Stopped,
 ) {
     let schedule = tokio::spawn(look_for_overdue(broker.clone(), interval));
     let mut running = JoinSet::new();

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use clap::Args;
-use tokio::sync::oneshot;
-use tokio::task::JoinHandle;
 use wadi_broker::Broker;
 use wadi_front::Listener;
 use wadi_http::{Origins, TlsSource};
 use wadi_startup::Fatal;
+
+use crate::background::Background;
 
 #[derive(Args)]
 pub struct HttpFlags {
@@ -28,11 +28,6 @@ pub struct Bound {
     origins: Origins,
 }
 
-pub struct Serving {
-    stop: oneshot::Sender<()>,
-    task: JoinHandle<()>,
-}
-
 impl HttpFlags {
     /// It shares the TLS files of `kafka`.
     pub async fn bind(self, kafka: &Listener) -> Result<Option<Bound>, Fatal> {
@@ -50,21 +45,11 @@ impl HttpFlags {
 }
 
 impl Bound {
-    pub fn serve(self, broker: Arc<Broker>) -> Serving {
+    /// It finishes the requests in flight as it stops.
+    pub fn serve(self, broker: Arc<Broker>) -> Background {
         let scheme = if self.tls.is_some() { "https" } else { "http" };
         wadi_startup::say(format_args!("serving {scheme}://{}", self.listener.local_addr()));
-        let (router, (stop, stopped)) = (wadi_http::router(broker, self.origins), oneshot::channel());
-        let task = tokio::spawn(wadi_http::serve(self.listener.into_socket(), self.tls, router, async {
-            drop(stopped.await)
-        }));
-        Serving { stop, task }
-    }
-}
-
-impl Serving {
-    /// Finishes the requests in flight.
-    pub async fn stop(self) {
-        drop(self.stop);
-        drop(self.task.await);
+        let (router, socket, tls) = (wadi_http::router(broker, self.origins), self.listener.into_socket(), self.tls);
+        Background::spawn(move |stopped| wadi_http::serve(socket, tls, router, async move { drop(stopped.await) }))
     }
 }

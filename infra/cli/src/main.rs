@@ -3,6 +3,7 @@
 // The handlers' futures nest deeper than the default allows.
 #![recursion_limit = "256"]
 
+mod background;
 mod broker;
 mod completions;
 mod cost;
