@@ -1,4 +1,5 @@
-//! `wadi wake`. It only connects again and again: looking the broker's name up is what starts a sleeping front.
+//! `wadi wake`. It connects again and again, since looking the broker's name up starts a sleeping front. If it is given
+//! the wake function, it invokes that first.
 
 use std::time::{Duration, Instant};
 

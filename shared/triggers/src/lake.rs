@@ -1,4 +1,4 @@
-//! The lake function's events, and the ends that send them: reads of single-copy ranges, and the timer.
+//! The lake function's events, and the end that asks it to read single-copy ranges.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! The actions of Delta's log that Wadi reads and writes, and the state that they add up to.
+//! The actions of Delta's log that Wadi reads and writes.
 
 use std::collections::BTreeMap;
 
