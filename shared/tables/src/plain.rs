@@ -41,7 +41,7 @@ async fn copy_all(home: &Home, pairs: Vec<(String, String)>) -> Result<(), Error
 /// Makes a commit visible. Old files go first, so no row shows twice.
 ///
 /// Anyone may repeat it at any later time: once a staged file is deleted, nothing can bring its rows back.
-pub(crate) async fn publish(home: &Home, added: &[String], removed: &[String]) -> Result<(), Error> {
+async fn publish(home: &Home, added: &[String], removed: &[String]) -> Result<(), Error> {
     copy_all(home, removed.iter().map(|path| (path.clone(), retired(path))).collect()).await?;
     let old: Vec<_> = removed.iter().map(|path| staged(path)).chain(removed.iter().cloned()).collect();
     home.files.delete(&old).await?;

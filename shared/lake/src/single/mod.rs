@@ -30,7 +30,7 @@ fn own(topic: &LakeTopic, file: &DataFile) -> Option<(i32, TableFile)> {
 }
 
 /// Points the index at the files that the table has now. Whatever an earlier run left undone is part of that.
-pub async fn repoint(topic: &LakeTopic, table: &mut Table, stop_ms: i64) -> Result<Repointed> {
+pub(crate) async fn repoint(topic: &LakeTopic, table: &mut Table, stop_ms: i64) -> Result<Repointed> {
     let index = topic.index().await?;
     if index.is_empty() {
         return Ok(Repointed::default());
@@ -69,7 +69,7 @@ impl Index for Named<'_> {
 }
 
 /// Those of the `expired` files that the table may drop now. The log's start has been moved past them.
-pub async fn expirable(topic: &LakeTopic, table: &mut Table, expired: Vec<DataFile>) -> Result<Vec<DataFile>> {
+pub(crate) async fn expirable(topic: &LakeTopic, table: &mut Table, expired: Vec<DataFile>) -> Result<Vec<DataFile>> {
     let (paths, mut kept_from) = (BTreeSet::from_iter(expired.iter().map(|file| file.path.clone())), BTreeMap::new());
     let kept = table.files().await?.into_iter().filter(|file| !paths.contains(&file.path));
     for (partition, TableFile { range, .. }) in kept.filter_map(|file| own(topic, &file)) {
