@@ -22,11 +22,11 @@ struct Generations {
 
 impl Generations {
     fn insert(&mut self, key: String, value: Bytes) {
-        self.old.remove(&key);
         if self.young_bytes > GENERATION_BYTES_MAX {
             self.old = std::mem::take(&mut self.young);
             self.young_bytes = 0;
         }
+        self.old.remove(&key);
         self.young_bytes += key.len() + value.len() + ENTRY_OVERHEAD_BYTES;
         self.young.insert(key, value);
     }
@@ -48,4 +48,15 @@ impl Cache {
     fn lock(&self) -> MutexGuard<'_, Generations> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+#[cfg(test)]
+#[test]
+fn a_value_that_is_replaced_as_the_generations_turn_does_not_come_back() {
+    let cache = Cache::default();
+    cache.insert("key".to_owned(), vec![0; GENERATION_BYTES_MAX].into());
+
+    cache.insert("key".to_owned(), Bytes::from_static(b"new"));
+
+    assert_eq!(cache.get("key").map(|value| value.len()), Some(3));
 }
