@@ -68,27 +68,28 @@ impl<'a> Check<'a> {
     }
 
     async fn partitions(&mut self, tenant: &Tenant, place: &str, partitions: &[Partition]) -> Result<()> {
-        let cx = self.context(tenant);
         // If one head is damaged, each is read alone to find which.
-        let mut heads = log::heads(&cx, partitions).await.unwrap_or_default().into_iter();
+        let mut heads = log::heads(&self.context(tenant), partitions).await.unwrap_or_default().into_iter();
         for partition in partitions {
             let place = format!("{place}, partition {}", partition.index);
             let loaded = match heads.next() {
                 Some(loaded) => Ok(loaded),
-                None => log::head(&cx, *partition).await,
+                None => log::head(&self.context(tenant), *partition).await,
             };
             if let Some(loaded) = self.unless_damaged(&place, loaded)? {
-                self.log(&cx, &place, loaded).await?;
+                self.log(tenant, &place, loaded).await?;
             }
             self.checked.partitions += 1;
         }
         Ok(())
     }
 
-    async fn log(&mut self, cx: &Context<'_>, place: &str, mut loaded: LoadedHead) -> Result<()> {
+    async fn log(&mut self, tenant: &Tenant, place: &str, mut loaded: LoadedHead) -> Result<()> {
         let (mut from, end) = (loaded.head.start, loaded.head.end);
         let mut walk = Walk::new(&loaded, from);
         while from < end && !loaded.head.sealed {
+            // Each step has a deadline of its own, since a log may be of any length.
+            let cx = &self.context(tenant);
             let step = Step::read(cx, loaded.partition, &mut walk, from).await;
             if !step.faults.is_empty() {
                 // Upkeep erases what it has moved, but changes the ledger first.

@@ -283,3 +283,20 @@ async fn a_process_without_the_lake_reads_through_one_that_has_it_or_says_what_i
     lake.table.stored.lock().unwrap().clear();
     assert!(matches!(check().await, Err(Error::LakeFile(fault)) if fault.contains("file-0 has been removed")));
 }
+
+#[tokio::test]
+async fn a_check_of_storage_may_take_longer_than_one_deadline() {
+    let lake = Lake::new(&Limits::STANDARD, &[]).await;
+    lake.write_each(0..3).await;
+    lake.hand_over().await;
+    let gate = lake.node.tap.hold(|seen| seen.name.contains("|head"));
+
+    let an_hour_passes = async {
+        gate.reached().await;
+        lake.cluster.advance(HOUR_MS);
+        gate.release();
+    };
+    let (faults, ()) = futures::future::join(lake.faults(), an_hour_passes).await;
+
+    assert_eq!(faults, Vec::<String>::new());
+}
