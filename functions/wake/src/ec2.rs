@@ -9,7 +9,7 @@ use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, si
 use aws_sigv4::sign::v4;
 use lambda_runtime::Error;
 use url::form_urlencoded;
-use wadi_aws::Service;
+use wadi_aws::{Service, public_endpoint};
 
 const FORM: (&str, &str) = ("content-type", "application/x-www-form-urlencoded; charset=utf-8");
 
@@ -37,7 +37,7 @@ impl Ec2 {
 
     async fn post(&self, form: String) -> Result<String, Error> {
         let region = self.config.region().map_or("", AsRef::as_ref);
-        let url = Service::Ec2.custom_endpoint(&self.config).unwrap_or_else(|| endpoint(region));
+        let url = Service::Ec2.custom_endpoint(&self.config).unwrap_or_else(|| public_endpoint("ec2", region));
         let provider = self.config.credentials_provider().ok_or("there are no AWS credentials")?;
         let identity = provider.provide_credentials().await?.into();
         let signer = v4::SigningParams::builder().identity(&identity).region(region).name("ec2");
@@ -57,29 +57,7 @@ impl Ec2 {
     }
 }
 
-fn endpoint(region: &str) -> String {
-    let ending = match region.split('-').next() {
-        Some("cn") => "com.cn",
-        Some("eusc") => "eu",
-        _ => "com",
-    };
-    format!("https://ec2.{region}.amazonaws.{ending}/")
-}
-
 /// The text of the first such element. Other text cannot be taken for one, since XML escapes its `<`.
 fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
     Some(xml.split_once(&format!("<{name}>"))?.1.split_once('<')?.0)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn each_partition_has_its_own_domain() {
-        assert_eq!(endpoint("eu-west-1"), "https://ec2.eu-west-1.amazonaws.com/");
-        assert_eq!(endpoint("us-gov-west-1"), "https://ec2.us-gov-west-1.amazonaws.com/");
-        assert_eq!(endpoint("cn-north-1"), "https://ec2.cn-north-1.amazonaws.com.cn/");
-        assert_eq!(endpoint("eusc-de-east-1"), "https://ec2.eusc-de-east-1.amazonaws.eu/");
-    }
 }

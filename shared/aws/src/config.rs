@@ -43,6 +43,16 @@ impl Service {
     }
 }
 
+/// AWS's own endpoint, for a service that is called without its SDK.
+pub fn public_endpoint(prefix: &str, region: &str) -> String {
+    let ending = match region.split('-').next() {
+        Some("cn") => "com.cn",
+        Some("eusc") => "eu",
+        _ => "com",
+    };
+    format!("https://{prefix}.{region}.amazonaws.{ending}/")
+}
+
 /// The SDK's standard chain, or a sentence that says what it lacks for these services.
 pub async fn load_config(services: &[Service]) -> Result<SdkConfig, String> {
     let config = aws_config::load_defaults(BehaviorVersion::latest()).await;
@@ -65,4 +75,13 @@ pub async fn load_config(services: &[Service]) -> Result<SdkConfig, String> {
 /// The SDK's own default is to wait for an answer for ever.
 pub fn timeouts(attempt: Duration) -> TimeoutConfig {
     TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).operation_attempt_timeout(attempt).build()
+}
+
+#[cfg(test)]
+#[test]
+fn each_partition_has_its_own_domain() {
+    assert_eq!(public_endpoint("ec2", "eu-west-1"), "https://ec2.eu-west-1.amazonaws.com/");
+    assert_eq!(public_endpoint("ec2", "us-gov-west-1"), "https://ec2.us-gov-west-1.amazonaws.com/");
+    assert_eq!(public_endpoint("ec2", "cn-north-1"), "https://ec2.cn-north-1.amazonaws.com.cn/");
+    assert_eq!(public_endpoint("glue", "eusc-de-east-1"), "https://glue.eusc-de-east-1.amazonaws.eu/");
 }

@@ -4,5 +4,5 @@ mod config;
 mod failure;
 pub mod mock;
 
-pub use config::{Service, load_config, timeouts};
+pub use config::{Service, load_config, public_endpoint, timeouts};
 pub use failure::{Cause, Failure};

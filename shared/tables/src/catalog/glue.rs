@@ -39,8 +39,7 @@ pub struct Glue {
 impl Glue {
     pub fn new(config: &SdkConfig, account: Option<&str>) -> Result<Self, Error> {
         let region = config.region().map(ToString::to_string).unwrap_or_default();
-        let domain = if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
-        let url = Service::Glue.custom_endpoint(config).unwrap_or_else(|| format!("https://glue.{region}.{domain}"));
+        let url = Service::Glue.custom_endpoint(config).unwrap_or_else(|| wadi_aws::public_endpoint("glue", &region));
         let provider =
             config.credentials_provider().ok_or_else(|| Error::Refused("Glue needs AWS credentials".to_owned()))?;
         let (url, account) = (format!("{}/", url.trim_end_matches('/')), account.map(str::to_owned));
