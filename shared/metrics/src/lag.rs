@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use wadi_envelope::{AnswerBody, Call, CallBody, Flushed, KafkaRequest, NotYet, Reply, ReplyBody};
-use wadi_protocol::messages::{list_offsets, offset_fetch};
+use wadi_protocol::messages::list_offsets::{self, LATEST};
+use wadi_protocol::messages::offset_fetch;
 use wadi_protocol::{ApiKey, Request, Response, Uuid, records};
 
 use crate::recent::Recent;
 
 /// A longer name would make every scrape large.
 const GROUP_BYTES_MAX: usize = 255;
-const LATEST: i64 = -1;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Partition {

@@ -2,7 +2,8 @@
 
 use wadi_protocol::ErrorCode;
 use wadi_protocol::messages::list_offsets::{
-    ListOffsetsPartition, ListOffsetsPartitionResponse, ListOffsetsTopic, ListOffsetsTopicResponse, Request, Response,
+    EARLIEST, LATEST, ListOffsetsPartition, ListOffsetsPartitionResponse, ListOffsetsTopic, ListOffsetsTopicResponse,
+    Request, Response,
 };
 
 use super::Caller;
@@ -14,8 +15,6 @@ use crate::log::{self, Found, LoadedHead, REREADS_MAX};
 use crate::storage::concurrently;
 use crate::topics::TopicRef;
 
-const LATEST: i64 = -1;
-const EARLIEST: i64 = -2;
 const LARGEST_TIMESTAMP: i64 = -3;
 const EARLIEST_LOCAL: i64 = -4;
 const LATEST_TIERED: i64 = -5;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use wadi_protocol::messages::fetch;
-use wadi_protocol::messages::list_offsets::{self, ListOffsetsPartition, ListOffsetsTopic};
+use wadi_protocol::messages::list_offsets::{self, EARLIEST, LATEST, ListOffsetsPartition, ListOffsetsTopic};
 use wadi_protocol::{ErrorCode, Response};
 
 use super::admin::look_up;
@@ -12,9 +12,6 @@ use crate::dice::{between, one_in, pick};
 use crate::history::{LogId, RecordId, fetch_request};
 use crate::mix::Topic;
 use crate::trace::ensure;
-
-const EARLIEST: i64 = -2;
-const LATEST: i64 = -1;
 
 pub struct Fetcher {
     topic: Topic,
