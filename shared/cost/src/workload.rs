@@ -38,8 +38,6 @@ const STEP_ENTRIES: f64 = 2048.0;
 /// A sweep reads the steps of several partitions together, in a bundle of up to this size and this many.
 const BUNDLE_BYTES: f64 = 4.0 * SEGMENT_BYTES;
 const SWEEP_PARTITIONS: f64 = 64.0;
-/// One GET reads across this much that it does not want.
-const GAP_BYTES_MAX: f64 = 64.0 * KB;
 const UPKEEP_SECONDS: f64 = 300.0;
 const RENEWAL_SECONDS: f64 = 45.0;
 const STATUS_SECONDS: f64 = 15.0;
@@ -237,11 +235,7 @@ impl Workload {
         let step_bytes = bytes_each.min(SEGMENT_BYTES).min(STEP_ENTRIES * share_bytes);
         // A full step is a little over a segment, so only three fit.
         let per_bundle = ((BUNDLE_BYTES / step_bytes).ceil() - 1.0).min(SWEEP_PARTITIONS).min(partitions);
-        let bundles = (partitions / per_bundle).ceil().min(shares);
-        // Shares lie in the order in which their records came, which is random. A bundle's first takes a GET, and so
-        // does each other one that follows too long a run of other bundles' shares.
-        let run = (GAP_BYTES_MAX / share_bytes).floor() + 1.0;
-        bundles + (shares - bundles) * (1.0 - per_bundle / partitions).powf(run)
+        (partitions / per_bundle).ceil().min(shares)
     }
 
     fn merge(&self, counts: &mut Counts) {
@@ -335,6 +329,6 @@ mod tests {
     #[test]
     fn an_upload_is_read_once_unless_its_partitions_take_several_bundles() {
         assert_eq!(STREAM.reads_of_upload(12.0, MIB), 1.0);
-        assert!((STREAM.reads_of_upload(12.0, 25e6) - 8.5).abs() < 0.01);
+        assert_eq!(STREAM.reads_of_upload(12.0, 25e6), 4.0);
     }
 }

@@ -38,14 +38,19 @@ pub async fn handle(cx: &Context<'_>, flush: &Flush) -> Result<Flushed> {
     let ((topics, vouchers), room) = (found?, room?);
     let denied = check_writes(cx, flush, &topics).await?;
     let mut intake = Intake::new(cx, flush, &denied, Box::pin(Screening::load(cx, &topics)).await?);
-    let mut appends: Vec<Result<Append>> = Vec::with_capacity(topics.len());
-    for (slot, ((share, topic), voucher)) in (0..).zip(flush.partitions.iter().zip(&topics).zip(&vouchers)) {
+    let mut shares: Vec<_> = (0..).zip(flush.partitions.iter().zip(&topics).zip(&vouchers)).collect();
+    // In the order of the dirty list, so that one GET has the shares that a sweep merges together.
+    shares.sort_by_cached_key(|(_, ((share, topic), _))| (topic.as_ref().map(|it| it.id), share.partition.to_string()));
+    let mut by_slot = BTreeMap::new();
+    for (slot, ((share, topic), voucher)) in shares {
         cx.check_deadline()?;
-        appends.push(match &room {
+        let append = match &room {
             Ok(()) => Box::pin(intake.take(cx, slot, share, topic.as_ref(), voucher.clone())).await,
             Err(full) => Err(full.clone()),
-        });
+        };
+        by_slot.insert(slot, append);
     }
+    let mut appends: Vec<Result<Append>> = by_slot.into_values().collect();
     // Only a commit proves a voucher, so a refusal or a dead letter can't rest on one.
     if intake.screening.letter_bytes() > 0 || !appends.iter().all(Append::is_sound) {
         let confirmed = concurrently(vouchers.iter().flatten().map(|voucher| voucher.confirm(cx)).collect());

@@ -63,6 +63,21 @@ async fn partitions_that_share_an_upload_share_its_get() {
 }
 
 #[tokio::test]
+async fn an_upload_takes_one_get_for_each_bundle_whatever_the_order_of_its_flush() {
+    const THREE_TO_A_BUNDLE: Limits = Limits { segment_bytes: 80_000, ..Limits::STANDARD };
+    let (world, value) = (World::new(&THREE_TO_A_BUNDLE, 12, &[FOR_EVER]).await, "x".repeat(100_000));
+    let shares = (0..12).map(|index| share(TOPIC, index * 5 % 12, [batch(&[&value])])).collect();
+    world.node.flush(&world.node.new_flush(shares)).await;
+    world.node.tap.take_operations();
+
+    world.settle().await;
+
+    let operations = world.node.tap.take_operations();
+    assert_eq!(operations.iter().filter(|operation| is(Kind::BlobGet, "uploads/")(operation)).count(), 4);
+    world.audit().await;
+}
+
+#[tokio::test]
 async fn a_backlog_is_worked_off_in_slices_into_a_deep_tree() {
     let world = World::new(&TINY, 5, &[FOR_EVER]).await;
     for value in numbers(200) {
