@@ -3,6 +3,7 @@
 import json
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -16,6 +17,8 @@ from support.metering import TABLE_WRITES
 from support.proxy import dynamodb_operation
 from support.web import Web
 from support.wire import Connection, batch
+
+COMMITS = "commits"
 
 Write = Callable[[int, bytes], bool]
 """Whether this writer's record was acknowledged."""
@@ -35,18 +38,23 @@ def over_http(broker: AwsBroker, topic: str) -> Write:
     return lambda _, value: Web(broker).post(topic, value).status == 200
 
 
-def note_head_writes(broker: AwsBroker) -> list[bool]:
-    """Grows by one for each write of a partition's head: whether it succeeded, and so is a commit."""
-    tries, intercept = [], broker.dynamodb.intercept
+def note_writes(broker: AwsBroker) -> list[str]:
+    """Grows by one for each write to the table: what it was for."""
+    writes, intercept = [], broker.dynamodb.intercept
 
     def note(request, forward):
         response = intercept(request, forward)
-        if dynamodb_operation(request) == "PutItem" and "/log/" in json.loads(request.body)["Item"]["pk"]["S"]:
-            tries.append(bool(response) and response.status == 200)
+        if dynamodb_operation(request) in TABLE_WRITES:
+            asked = json.loads(request.body)
+            partition_key = (asked.get("Item") or asked["Key"])["pk"]["S"]
+            if "/log/" in partition_key:
+                writes.append(COMMITS if response and response.status == 200 else "lost tries")
+            else:
+                writes.append("index pages" if "/spilled/" in partition_key else "other writes")
         return response
 
     broker.dynamodb.intercept = note
-    return tries
+    return writes
 
 
 def all_at_once(write: Write, writers: int, records_each: int) -> dict[bytes, bool]:
@@ -72,18 +80,18 @@ def burst(lab: Lab) -> Iterator[Figure]:
     for name, connect in (("Kafka, two fronts", over_kafka), ("HTTP", over_http)):
         with lab.deploy(processes=(0, writers)) as (broker, _), Connection(broker.address) as wire:
             topic = wire.create_topic()
-            write, tries = connect(broker, topic), note_head_writes(broker)
-            broker.dynamodb.reset()
+            write, noted = connect(broker, topic), note_writes(broker)
             started = time.monotonic()
             outcomes = all_at_once(write, writers, records_each=3)
             seconds = time.monotonic() - started
-            writes = sum(broker.dynamodb.counts[operation] for operation in TABLE_WRITES)
-            committed, stored = sum(tries), wire.values(topic)
+            writes, stored = Counter(noted.copy()), wire.values(topic)
         acknowledged = {value for value, succeeded in outcomes.items() if succeeded}
         if len(set(stored)) != len(stored) or not acknowledged <= set(stored) <= outcomes.keys():
             raise WrongResult(f"the topic does not hold what was acknowledged over {name}")
         errors = len(outcomes) - len(acknowledged)
         yield Figure("errors", name, errors, f"of {len(outcomes)} requests", Target("at most", 0), modelled=True)
-        yield Figure("table writes", name, writes / committed, "per commit", Target("under", 3), modelled=True)
-        yield Figure("of the head", name, len(tries) / committed, "per commit", modelled=True)
+        per_commit = writes.total() / writes[COMMITS]
+        yield Figure("table writes", name, per_commit, "per commit", Target("under", 3), modelled=True)
+        for kind in sorted(writes.keys() - {COMMITS}):
+            yield Figure(kind, name, writes[kind] / writes[COMMITS], "per commit", modelled=True)
         yield Figure("time to take all", name, seconds, "s", modelled=True)

@@ -1,5 +1,6 @@
 //! A flush that holds one request, from a writer that is no front. It is accepted or refused as a whole.
 
+use wadi_envelope::TimedId;
 use wadi_protocol::ErrorCode;
 
 use crate::context::Context;
@@ -26,6 +27,14 @@ pub struct SoleWriter {
     pub topic: Topic,
     /// To be made once the records have passed their checks, and before any is committed.
     pub claim: Option<Claim>,
+    /// The flush, if it has not been sent before.
+    pub first_send: Option<TimedId>,
+}
+
+/// Whether another call may have committed this flush. To look for one that has waited in a crowd is to read the pages
+/// of all who passed it, and meanwhile the head changes again.
+pub fn may_have_copy(cx: &Context<'_>, flush: TimedId) -> bool {
+    cx.sole_writer.as_ref().is_none_or(|writer| writer.first_send != Some(flush))
 }
 
 pub async fn find_topics(cx: &Context<'_>, names: &[TopicRef<'_>]) -> Result<Vec<Option<Topic>>> {

@@ -9,7 +9,7 @@ use super::producers::Producers;
 use super::{
     Entry, Head, LoadedHead, OpenTransaction, Origin, PageRef, Partition, Place, Upload, Voucher, Walk, guess, head,
 };
-use crate::api::sole_writer::Crowd;
+use crate::api::sole_writer::{Crowd, may_have_copy};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::leases;
@@ -92,7 +92,7 @@ pub async fn append(
     }
     let is_covered = |guessed: &LoadedHead| append.voucher.as_ref().is_none_or(|voucher| voucher.covers(guessed));
     if let Some(guessed) = guess::recall(cx, append.partition).filter(is_covered) {
-        match Box::pin(try_append(cx, append, Some(guessed), attempt, uploaded.clone())).await {
+        match Box::pin(try_append(cx, append, Some(guessed), attempt, may_have_committed, uploaded.clone())).await {
             Ok(Attempt::Committed(appended)) => return Ok(appended),
             Ok(Attempt::Lost(saved)) => {
                 may_have_committed = saved == Saved::Overtaken;
@@ -109,28 +109,29 @@ pub async fn append(
     let (mut crowd, mut just_read) = (Crowd::default(), None);
     loop {
         let started_ms = cx.now_ms();
-        let failure = match try_append(cx, append, just_read.take(), attempt, uploaded.clone()).await {
-            Ok(Attempt::Over(Appended::Blocked)) => {
-                // A front names a later flush to keep a copy from committing a share that it has given up on.
-                let wait_ms = waits_ms.next().filter(|_| append.after < Some(append.flush));
-                let Some(wait_ms) = wait_ms else { return Ok(Appended::Blocked) };
-                uploaded.clone().await?;
-                cx.sleep_ms(wait_ms).await;
-                continue;
-            }
-            Ok(Attempt::Over(appended) | Attempt::Committed(appended)) => return Ok(appended),
-            Ok(Attempt::Lost(saved)) => {
-                may_have_committed |= saved == Saved::Overtaken;
-                attempt += 1;
-                just_read = Box::pin(crowd.give_way(cx, append.partition, cx.now_ms() - started_ms)).await;
-                continue;
-            }
-            Err(Error::Vanished(_)) if attempt < super::REREADS_MAX => {
-                attempt += 1;
-                continue;
-            }
-            Err(failure) => failure,
-        };
+        let failure =
+            match try_append(cx, append, just_read.take(), attempt, may_have_committed, uploaded.clone()).await {
+                Ok(Attempt::Over(Appended::Blocked)) => {
+                    // A front names a later flush to keep a copy from committing a share that it has given up on.
+                    let wait_ms = waits_ms.next().filter(|_| append.after < Some(append.flush));
+                    let Some(wait_ms) = wait_ms else { return Ok(Appended::Blocked) };
+                    uploaded.clone().await?;
+                    cx.sleep_ms(wait_ms).await;
+                    continue;
+                }
+                Ok(Attempt::Over(appended) | Attempt::Committed(appended)) => return Ok(appended),
+                Ok(Attempt::Lost(saved)) => {
+                    may_have_committed |= saved == Saved::Overtaken;
+                    attempt += 1;
+                    just_read = Box::pin(crowd.give_way(cx, append.partition, cx.now_ms() - started_ms)).await;
+                    continue;
+                }
+                Err(Error::Vanished(_)) if attempt < super::REREADS_MAX => {
+                    attempt += 1;
+                    continue;
+                }
+                Err(failure) => failure,
+            };
         return Err(failed(failure, may_have_committed));
     }
 }
@@ -159,6 +160,7 @@ async fn try_append(
     append: &Append,
     known: Option<LoadedHead>,
     attempt: u32,
+    may_have_committed: bool,
     uploaded: impl Future<Output = Result<()>>,
 ) -> Result<Attempt> {
     cx.pace(if known.is_some() { 0 } else { attempt }).await?;
@@ -170,7 +172,8 @@ async fn try_append(
     if append.flush.time_ms <= loaded.head.fence_ms {
         return Ok(Attempt::Over(Appended::Fenced));
     }
-    let mut committed = entries_of(cx, &loaded, append.flush).await?;
+    let may_be_stored = may_have_committed || may_have_copy(cx, append.flush);
+    let mut committed = if may_be_stored { entries_of(cx, &loaded, append.flush).await? } else { Vec::new() };
     committed.retain(|(origin, _)| origin.slot == append.slot);
     if let Some(after) = append.after
         && committed.is_empty()

@@ -93,8 +93,8 @@ impl Session {
             };
             let is_retry = layout.producer_id.is_some() && claim.is_none();
             let batches = layout.batches(publication, cx.now_ms())?.into_iter().collect();
-            let published =
-                Box::pin(self.send(&cx, SoleWriter { topic: topic.clone(), claim }, batches, is_retry)).await;
+            let writer = SoleWriter { topic: topic.clone(), claim, first_send: None };
+            let published = Box::pin(self.send(&cx, writer, batches, is_retry)).await;
             if published.refusal.as_ref().is_none_or(|refusal| refusal.code != KEY_TAKEN) {
                 return Ok(published);
             }
@@ -146,7 +146,8 @@ impl Session {
             fate: if is_retry { Fate::Unknown } else { Fate::NotStored },
         };
         let mut published = Published { shares: batches.iter().map(share).collect(), refusal: None };
-        for _ in 0..SENDS_MAX {
+        for send in 0..SENDS_MAX {
+            writer.first_send = (send == 0).then_some(flush.id);
             let call = self.call(CallBody::Flush(flush.clone()));
             let reply = self.broker.handle_for(call, Some(writer.clone())).await;
             // A flush fails as a whole only before its first commit.

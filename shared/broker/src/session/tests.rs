@@ -9,7 +9,7 @@ use super::*;
 use crate::access::acls::{self, ACLS_AGE_MS_MAX, Acl};
 use crate::access::testing::PASSWORD;
 use crate::access::{STATUS_AGE_MS_MAX, tenants};
-use crate::log::testing::record;
+use crate::log::testing::{batch, record};
 use crate::testing::{Cluster, Node};
 use crate::{NewToken, Secret, TokenScope, topics};
 
@@ -199,6 +199,32 @@ async fn a_writer_that_always_loses_does_not_hurry_as_its_deadline_nears() {
 
     assert!((5..20).contains(&tries), "{tries} tries");
     assert_eq!((published.shares[0].fate, stored(&node, 1).await[0].len()), (Fate::NotStored, tries));
+}
+
+#[tokio::test]
+async fn a_writer_that_others_have_passed_reads_their_pages_only_if_it_may_have_committed() {
+    for is_answer_lost in [false, true] {
+        let (_, node, host) = cluster_with(1, &[]).await;
+        let gate = if is_answer_lost { host.tap.hold_after(is_commit) } else { host.tap.hold(is_commit) };
+        host.tap.fail(is_commit, usize::from(is_answer_lost), Fault::UnknownApplied);
+
+        let others_pass = async {
+            gate.reached().await;
+            for _ in 0..40 {
+                node.produce(TOPIC, batch(&["other"])).await.unwrap();
+            }
+            gate.release();
+        };
+        let (published, ()) = join(host.publish(&keyed(1, None)), others_pass).await;
+
+        let reads_page = |seen: &Seen| !seen.kind.is_write() && seen.name.contains("/spilled/");
+        assert_eq!(host.tap.take_operations().iter().any(reads_page), is_answer_lost);
+        assert_eq!(
+            published.unwrap().shares[0].fate,
+            Fate::Stored { base_offset: if is_answer_lost { 0 } else { 40 } }
+        );
+        assert_eq!(stored(&node, 1).await[0].len(), 41);
+    }
 }
 
 #[tokio::test]
