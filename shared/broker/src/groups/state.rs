@@ -163,7 +163,8 @@ pub struct Member {
     /// In a consumer group only.
     #[prost(message, optional, tag = "13")]
     pub course: Option<Course>,
-    /// Its `Holding` from when the group was a consumer group, which it may work on until it joins again.
+    /// Its `Holding` from when the group was a consumer group, which it may work on until the next generation. A join
+    /// does not end that, since it may be a late copy of an earlier one.
     #[prost(message, optional, tag = "14")]
     pub former_holding: Option<Value>,
 }

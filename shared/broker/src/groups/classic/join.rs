@@ -161,7 +161,7 @@ pub fn admit<'g>(group: &'g mut Group, origin: Origin<'_>, request: &Request, su
     member.session_timeout_ms = request.session_timeout_ms;
     member.rebalance_timeout_ms =
         if request.rebalance_timeout_ms < 0 { request.session_timeout_ms } else { request.rebalance_timeout_ms };
-    (member.protocols, member.subscription, member.former_holding) = (numbers, subscription, None);
+    (member.protocols, member.subscription) = (numbers, subscription);
     if !is_stored {
         member.profile = Value::of(&profile(origin, request));
     }

@@ -84,6 +84,30 @@ async fn a_group_that_goes_back_and_forth_gives_away_nothing_that_a_classic_memb
 }
 
 #[tokio::test]
+async fn a_late_copy_of_a_join_gives_away_nothing_while_its_generation_lasts() {
+    let (_cluster, node, mut old) = start("").await;
+    let mut first = Consumer::new("first", &["t"]);
+    first.beat(&node).await;
+    // Without its join, no new generation begins.
+    rejoin(&node, &mut join_group::Response::default(), &[]).await;
+    let kept = rejoin(&node, &mut old, &[]).await;
+    first.leave(&node, -1).await;
+    send(&node, consumer_join(&old.member_id, &[])).await;
+
+    let mut second = Consumer::new("second", &["t"]);
+    second.beat(&node).await;
+
+    assert!(commit_via(&node, &old.member_id, old.generation_id, CommitVia::Transaction).await.is_ok());
+    assert_eq!(described_holding(&node, &old.member_id).await, kept);
+    assert!(second.owned.iter().all(|(_, number)| !kept.contains(number)), "{kept:?} and {:?}", second.owned);
+}
+
+async fn described_holding(node: &Node, member_id: &str) -> Vec<i32> {
+    let member = describe_consumers(node).await.members.into_iter().find(|member| member.member_id == member_id);
+    member.unwrap().assignment.topic_partitions.into_iter().flat_map(|topic| topic.partitions).collect()
+}
+
+#[tokio::test]
 async fn a_classic_member_is_called_back_when_its_partitions_are_free() {
     let cluster = Cluster::new();
     let node = cluster.node().await;
