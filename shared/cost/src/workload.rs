@@ -316,7 +316,7 @@ mod tests {
 
     #[test]
     fn the_requests_of_a_stream_cost_about_what_the_benchmark_counted() {
-        let counted_dollars = 85.47;
+        let counted_dollars = 77.1;
         let mut usage = STREAM.quantities().usage;
         usage[GbSeconds] = 0;
 

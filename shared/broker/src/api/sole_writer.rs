@@ -16,8 +16,6 @@ pub const KEY_TAKEN: ErrorCode = ErrorCode::CONCURRENT_TRANSACTIONS;
 const FIRST_PAUSE_TRIES: i64 = 8;
 const GROWTH: i64 = 3;
 const PAUSE_MS_MAX: i64 = 16_000;
-/// Pauses shrink to this as the deadline nears, and no further: a crowd that hurried would let nobody through.
-const LAST_PAUSE_MS_MAX: i64 = 3_000;
 /// After pauses this long a crowd is thin enough, and its reads would only add to the load.
 const WATCHFUL_PAUSE_MS_MAX: i64 = 6_000;
 
@@ -56,12 +54,14 @@ impl Crowd {
     pub async fn give_way(&mut self, cx: &Context<'_>, partition: Partition, try_ms: i64) -> Option<LoadedHead> {
         cx.sole_writer.as_ref()?;
         let try_ms = try_ms.clamp(1, PAUSE_MS_MAX);
+        let first_ms_max = try_ms * FIRST_PAUSE_TRIES;
         loop {
-            self.pause_ms_max = (self.pause_ms_max * GROWTH).max(try_ms * FIRST_PAUSE_TRIES).min(PAUSE_MS_MAX);
+            self.pause_ms_max = (self.pause_ms_max * GROWTH).max(first_ms_max).min(PAUSE_MS_MAX);
             let left_ms = cx.time_left_ms().max(0);
-            let ceiling_ms = self.pause_ms_max.min((left_ms / 3 * 2).max(LAST_PAUSE_MS_MAX));
+            // Pauses shrink as the deadline nears, but not to nothing: a crowd that hurried would let nobody through.
+            let ceiling_ms = self.pause_ms_max.min((left_ms / 3 * 2).max(first_ms_max));
             cx.sleep_ms((cx.random() % ceiling_ms.unsigned_abs()).min(left_ms.unsigned_abs())).await;
-            if self.pause_ms_max >= WATCHFUL_PAUSE_MS_MAX || cx.time_left_ms() < LAST_PAUSE_MS_MAX {
+            if self.pause_ms_max >= WATCHFUL_PAUSE_MS_MAX || cx.time_left_ms() < first_ms_max {
                 return None;
             }
             let before = log::head(cx, partition).await.ok()?.version;

@@ -197,7 +197,7 @@ async fn a_writer_that_always_loses_does_not_hurry_as_its_deadline_nears() {
         rival.publish(&publication).await.unwrap();
     };
 
-    assert!((5..20).contains(&tries), "{tries} tries");
+    assert!((5..30).contains(&tries), "{tries} tries");
     assert_eq!((published.shares[0].fate, stored(&node, 1).await[0].len()), (Fate::NotStored, tries));
 }
 
