@@ -128,7 +128,8 @@ impl Storage<'_> {
         let is_judged =
             key.partition == groups::GROUPS_PARTITION && item.is_some() && matches!(saved, Ok(Saved::Applied(_)));
         if may_be_applied && self.is_the_tenants() && leases::is_watchable(key) && !is_judged {
-            self.cx.announce(key, item.map(|item| item.version));
+            let version_of = |item: &Item| if let Ok(Saved::Applied(version)) = saved { version } else { item.version };
+            self.cx.announce(key, item.map(version_of));
             if leases::is_listed(&key.partition) {
                 self.cx.announce(&leases::list_key(&key.partition), Some(Version(self.cx.random())));
             }
@@ -140,14 +141,14 @@ impl Storage<'_> {
     /// the same write is made again, until it is applied or the version has moved on.
     async fn write_until_settled(self, key: &ItemKey, item: Option<&Item>, expect: Expect) -> Result<Saved> {
         let (table, key) = (&self.process.store.table, self.key(key));
-        let mut in_doubt = false;
+        let (mut item, mut in_doubt) = (item.cloned(), false);
         let mut cause = String::new();
         for attempt in 0..WRITE_TRIES_MAX {
             if let Err(late) = self.cx.pace(attempt * 2).await {
                 cause = if cause.is_empty() { late.to_string() } else { cause };
                 break;
             }
-            let written = match item {
+            let written = match &item {
                 Some(item) => table.put(&key, item.clone(), expect).await,
                 None => table.delete(&key, expect).await,
             };
@@ -161,6 +162,11 @@ impl Storage<'_> {
                 Err(WriteError::Unknown(message)) => {
                     self.cx.note_stray_write();
                     (in_doubt, cause) = (true, message);
+                    // This try may land after later writes. If the next had its version, a reader of that one would then
+                    // take the item for unchanged.
+                    if let Some(Item { version, .. }) = item.as_mut().filter(|_| expect == Expect::Anything) {
+                        *version = Version(version.0.wrapping_add(1).max(1));
+                    }
                 }
             }
         }

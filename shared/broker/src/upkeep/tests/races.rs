@@ -215,6 +215,25 @@ async fn race_12_a_write_just_after_the_flag_is_cleared_stays_listed() {
 }
 
 #[tokio::test]
+async fn race_12_a_late_copy_of_an_old_listing_does_not_hide_a_new_one() {
+    let world = world().await;
+    let stray = world.node.tap.delay_write(is(Kind::Put, "dirty|"));
+    world.write(&["a"]).await;
+    world.cluster.advance(2 * SETTLE_MS);
+    let runner = world.cluster.node().await;
+    let meanwhile = async {
+        assert_eq!(world.write(&["b"]).await, 1);
+        assert!(stray.land().await);
+    };
+
+    stalled(runner.tap.hold(is(Kind::Delete, "dirty|")), runner.upkeep(), meanwhile).await;
+
+    world.settle().await;
+    assert_eq!(world.cluster.node().await.values(TOPIC).await, ["a", "b"]);
+    world.audit().await;
+}
+
+#[tokio::test]
 async fn race_12_what_a_dead_writer_left_is_merged_or_collected() {
     for (kind, part, values) in [(Kind::BlobPut, "uploads/", 0), (Kind::Put, "|head", 1)] {
         let world = world().await;
