@@ -15,6 +15,8 @@ pub const KEY_TAKEN: ErrorCode = ErrorCode::CONCURRENT_TRANSACTIONS;
 /// The first pause is up to so many times as long as the try that lost, and each next one up to `GROWTH` times the last.
 const FIRST_PAUSE_TRIES: i64 = 8;
 const GROWTH: i64 = 3;
+/// A slower try has waited for an upload or a time-out, which says nothing of a crowd.
+const TRY_MS_MAX: i64 = 400;
 const PAUSE_MS_MAX: i64 = 16_000;
 /// After pauses this long a crowd is thin enough, and its reads would only add to the load.
 const WATCHFUL_PAUSE_MS_MAX: i64 = 6_000;
@@ -53,11 +55,11 @@ impl Crowd {
     /// a fraction of a write. Gives that head. A store that is slow lengthens the pauses, through `try_ms`.
     pub async fn give_way(&mut self, cx: &Context<'_>, partition: Partition, try_ms: i64) -> Option<LoadedHead> {
         cx.sole_writer.as_ref()?;
-        let try_ms = try_ms.clamp(1, PAUSE_MS_MAX);
+        let try_ms = try_ms.clamp(1, TRY_MS_MAX);
         let first_ms_max = try_ms * FIRST_PAUSE_TRIES;
         loop {
             self.pause_ms_max = (self.pause_ms_max * GROWTH).max(first_ms_max).min(PAUSE_MS_MAX);
-            let left_ms = cx.time_left_ms().max(0);
+            let left_ms = (cx.time_left_ms() - 2 * try_ms).max(0);
             // Pauses shrink as the deadline nears, but not to nothing: a crowd that hurried would let nobody through.
             let ceiling_ms = self.pause_ms_max.min((left_ms / 3 * 2).max(first_ms_max));
             cx.sleep_ms((cx.random() % ceiling_ms.unsigned_abs()).min(left_ms.unsigned_abs())).await;

@@ -123,7 +123,10 @@ pub async fn append(
                 Ok(Attempt::Lost(saved)) => {
                     may_have_committed |= saved == Saved::Overtaken;
                     attempt += 1;
-                    just_read = Box::pin(crowd.give_way(cx, append.partition, cx.now_ms() - started_ms)).await;
+                    // One that was overtaken may have committed, and looks at once.
+                    if saved == Saved::Conflict {
+                        just_read = Box::pin(crowd.give_way(cx, append.partition, cx.now_ms() - started_ms)).await;
+                    }
                     continue;
                 }
                 Err(Error::Vanished(_)) if attempt < super::REREADS_MAX => {

@@ -202,6 +202,25 @@ async fn a_writer_that_always_loses_does_not_hurry_as_its_deadline_nears() {
 }
 
 #[tokio::test]
+async fn a_slow_try_that_loses_leaves_time_for_another() {
+    let (cluster, node, host) = cluster_with(1, &[]).await;
+    for slow_ms in [2_000, 17_000, 23_000].repeat(10) {
+        let session = host.broker.log_in(Credential::None, "192.0.2.1", Duration::from_secs(25)).await.unwrap();
+        let gate = host.tap.hold(is_commit);
+
+        let rival = async {
+            gate.reached().await;
+            cluster.advance(slow_ms);
+            node.produce(TOPIC, batch(&["other"])).await.unwrap();
+            gate.release();
+        };
+        let (published, ()) = join(session.publish(&keyed(1, None)), rival).await;
+
+        assert!(published.unwrap().is_stored(), "after a try of {slow_ms} ms");
+    }
+}
+
+#[tokio::test]
 async fn a_writer_that_others_have_passed_reads_their_pages_only_if_it_may_have_committed() {
     for is_answer_lost in [false, true] {
         let (_, node, host) = cluster_with(1, &[]).await;
