@@ -78,13 +78,15 @@ def burst(lab: Lab) -> Iterator[Figure]:
     """From idle to 200 writers on one partition: over Kafka through two fronts, and over HTTP."""
     writers = lab.size(200, 10)
     for name, connect in (("Kafka, two fronts", over_kafka), ("HTTP", over_http)):
-        with lab.deploy(processes=(0, writers)) as (broker, _), Connection(broker.address) as wire:
+        with lab.deploy(processes=(0, writers)) as (broker, cloud), Connection(broker.address) as wire:
             topic = wire.create_topic()
             write, noted = connect(broker, topic), note_writes(broker)
+            cloud.reset()
             started = time.monotonic()
             outcomes = all_at_once(write, writers, records_each=3)
             seconds = time.monotonic() - started
-            writes, stored = Counter(noted.copy()), wire.values(topic)
+            writes, units = Counter(noted.copy()), cloud.counts["write_units"]
+            stored = wire.values(topic)
         acknowledged = {value for value, succeeded in outcomes.items() if succeeded}
         if len(set(stored)) != len(stored) or not acknowledged <= set(stored) <= outcomes.keys():
             raise WrongResult(f"the topic does not hold what was acknowledged over {name}")
@@ -94,4 +96,5 @@ def burst(lab: Lab) -> Iterator[Figure]:
         yield Figure("table writes", name, per_commit, "per commit", Target("under", 3), modelled=True)
         for kind in sorted(writes.keys() - {COMMITS}):
             yield Figure(kind, name, writes[kind] / writes[COMMITS], "per commit", modelled=True)
+        yield Figure("write units, of 1 KB", name, units / writes[COMMITS], "per commit", modelled=True)
         yield Figure("time to take all", name, seconds, "s", modelled=True)
