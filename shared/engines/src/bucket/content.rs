@@ -67,3 +67,40 @@ impl Content {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn an_object_with_any_byte_changed_or_cut_off_is_refused_or_read_as_it_stands(
+            partition in ".{0,8}",
+            value in vec(any::<u8>(), 0..8),
+            version: u64,
+            damage: u8,
+        ) {
+            let content = Content::Item { partition, item: Item { version: Version(version), value: value.into() } };
+            let whole = content.encode();
+            prop_assert_eq!(Content::decode(whole.clone()), Ok(content));
+
+            for place in 0..whole.len() {
+                let mut changed = whole.to_vec();
+                changed[place] ^= damage;
+                for bytes in [whole.slice(..place), changed.into()] {
+                    match Content::decode(bytes.clone()) {
+                        Ok(read @ Content::Item { .. }) => prop_assert_eq!(read.encode(), bytes),
+                        Ok(_) => prop_assert!([TOMBSTONE, CONDEMNED].contains(&bytes[1])),
+                        Err(cause) => prop_assert!(cause == "is damaged" || cause.ends_with("upgrade Wadi")),
+                    }
+                }
+            }
+        }
+    }
+}

@@ -122,5 +122,13 @@ mod tests {
             let (read_partition, read_sort) = parse(&first).unwrap();
             prop_assert!(read_partition.is_none_or(|read| read == partition) && read_sort == one);
         }
+
+        #[test]
+        fn a_strangers_name_is_no_item_or_gives_its_sort_key(text in "[=!/.0aféΩ]{0,6}/[-/0azé]{0,4}!?") {
+            if let Some((_, sort)) = parse(&text) {
+                let digits = text.split_once('/').unwrap().1.replace('/', "");
+                prop_assert_eq!(name("p", sort.as_bytes()), format!("p/{digits}"));
+            }
+        }
     }
 }
