@@ -84,7 +84,7 @@ async fn a_group_that_goes_back_and_forth_gives_away_nothing_that_a_classic_memb
 }
 
 #[tokio::test]
-async fn a_late_copy_of_a_join_gives_away_nothing_while_its_generation_lasts() {
+async fn race_11_a_late_join_gives_away_nothing_while_its_generation_lasts() {
     let (_cluster, node, mut old) = start("").await;
     let mut first = Consumer::new("first", &["t"]);
     first.beat(&node).await;

@@ -146,7 +146,7 @@ fn a_member_that_has_gone_is_still_timed_while_a_lost_join_may_bring_it_back() {
 }
 
 #[test]
-fn a_member_is_reported_every_minute_for_as_long_as_its_lost_join_may_land() {
+fn race_14_a_member_is_reported_every_minute_for_as_long_as_its_lost_join_may_land() {
     let mut rig = Rig::lambda();
     rig.send(1, 5, join("a"));
     let (call, _) = rig.group_call();
