@@ -104,11 +104,14 @@ fn build(size: usize, mut letters: Vec<Record>, added_headers: usize) -> Result<
 }
 
 /// Where in the topic `name` the letters of a source's partition go. A missing topic is created, to keep them for ever.
-pub async fn destination(cx: &Context<'_>, name: &str, source_index: i32) -> Result<Partition> {
+pub async fn destination(cx: &Context<'_>, name: &str, source_index: i32, flush: TimedId) -> Result<Partition> {
     let for_ever = TopicConfig::check([("retention.ms".to_owned(), "-1".to_owned())].into())?;
     let (Creation::Created(topic) | Creation::Exists(topic)) = topics::create(cx, name, 1, &for_ever).await?;
     if topic.config.compacts {
         return Err(config::invalid("It is compacted, which would erase dead letters.".to_owned()));
+    }
+    if topic.predecessor_may_have(flush) {
+        return Err(Error::Unavailable(format!("the write is older than the topic {name}")));
     }
     Ok(Partition { topic_id: topic.id, index: source_index % topic.partitions })
 }

@@ -105,7 +105,7 @@ async fn create(cx: &Context<'_>, name: &str, plan: Result<Plan>, validate_only:
         plan => {
             let Plan { partitions, config } = plan?;
             quotas::reserve_partitions(cx, name, 0, partitions, true).await?;
-            Ok(Topic { name: name.to_owned(), id: Uuid::nil(), partitions, config, schemas_stamp: 0 })
+            Ok(Topic::new(name, Uuid::nil(), partitions, config))
         }
     }
 }

@@ -73,7 +73,9 @@ pub async fn handle(cx: &Context<'_>, flush: &Flush) -> Result<Flushed> {
     let commits = async {
         admit(cx, flush, &mut appends).await;
         screening.write_dead_letters(cx, &mut appends).await;
-        concurrently(appends.iter().map(|append| commit(cx, append, uploaded.clone())).collect()).await
+        let commits =
+            appends.iter().zip(&topics).map(|(append, topic)| commit(cx, append, topic.as_ref(), uploaded.clone()));
+        concurrently(commits.collect()).await
     };
     let (_, appended) = join(uploaded.clone(), commits).await;
 
@@ -243,9 +245,15 @@ impl<'a> Intake<'a> {
 async fn commit(
     cx: &Context<'_>,
     append: &Result<Append>,
+    topic: Option<&Topic>,
     uploaded: impl Future<Output = Result<()>> + Clone,
 ) -> Result<Appended> {
-    log::append(cx, append.as_ref().map_err(Error::clone)?, uploaded).await
+    let append = append.as_ref().map_err(Error::clone)?;
+    // A sole writer keeps to one topic's id.
+    if cx.sole_writer.is_none() && topic.is_some_and(|topic| topic.predecessor_may_have(append.flush)) {
+        return Ok(Appended::Fenced);
+    }
+    log::append(cx, append, uploaded).await
 }
 
 fn partition_outcome(share: &FlushPartition, appended: Result<Appended>) -> PartitionOutcome {
@@ -266,7 +274,8 @@ fn partition_outcome(share: &FlushPartition, appended: Result<Appended>) -> Part
         }
         Ok(Appended::Blocked) => unsettled(PartitionState::Blocked, "the flush before this one has not committed"),
         Ok(Appended::Fenced) => {
-            let cause = "the flush is older than upkeep's settling time: it stalled, or the front's clock is behind";
+            let cause =
+                "the flush is older than upkeep's settling time, or its topic: it stalled, or a clock is behind";
             tracing::warn!("{cause}");
             unsettled(PartitionState::Fenced, cause)
         }

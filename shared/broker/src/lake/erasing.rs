@@ -21,7 +21,7 @@ impl Broker {
             return Ok(topic);
         }
         let config = TopicConfig::check(Default::default())?;
-        let topic = Topic { name: name.to_owned(), id: uuid::Uuid::nil(), partitions: 0, config, schemas_stamp: 0 };
+        let topic = Topic::new(name, uuid::Uuid::nil(), 0, config);
         Ok(LakeTopic { broker: self.clone(), tenant: self.operator().inside(tenant).await?.tenant().clone(), topic })
     }
 }

@@ -107,7 +107,7 @@ impl LakeTopic {
             bundle.add(record, flush.time_ms, &headers);
         }
         let written =
-            async { bundle.write(&cx, dead_letters::destination(&cx, &name, mark.index).await?, flush).await };
+            async { bundle.write(&cx, dead_letters::destination(&cx, &name, mark.index, flush).await?, flush).await };
         let failed = |cause| Error::Unavailable(format!("cannot write dead letters to {name}: {cause}"));
         Box::pin(written).await.map_err(failed)?;
         let (tenant, topic, partition) = (self.tenant(), self.name(), mark.index);

@@ -7,14 +7,14 @@ use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::storage::Saved;
 
-/// After this, nothing is ever appended to the partition.
-pub async fn seal(cx: &Context<'_>, partition: Partition) -> Result<()> {
+/// After this, nothing is ever appended to the partition. Gives a time that none of its flushes is newer than.
+pub async fn seal(cx: &Context<'_>, partition: Partition) -> Result<i64> {
     let mut attempt = 0;
     loop {
         cx.pace(attempt).await?;
         let mut loaded = head(cx, partition).await?;
         if std::mem::replace(&mut loaded.head.sealed, true) || matches!(loaded.commit(cx).await?, Saved::Applied(_)) {
-            return Ok(());
+            return Ok(loaded.head.newest_flush_ms());
         }
         attempt += 1;
     }

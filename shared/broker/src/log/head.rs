@@ -75,6 +75,12 @@ impl Head {
         self.open.first().map_or(self.end, |open| open.first_offset.max(self.start))
     }
 
+    /// The fence stands for the flushes whose ids upkeep has erased.
+    pub fn newest_flush_ms(&self) -> i64 {
+        let listed = self.entries.iter().filter_map(|entry| Some(entry.origin?.flush.time_ms));
+        listed.chain(self.roots.iter().filter_map(|root| root.newest_flush_ms)).fold(self.fence_ms, i64::max)
+    }
+
     pub fn has_lake_entries(&self) -> bool {
         self.archive.is_some_and(|archive| archive.lake_entries > 0)
     }

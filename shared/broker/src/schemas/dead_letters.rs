@@ -94,7 +94,7 @@ async fn write_share(cx: &Context<'_>, mut letters: Vec<(usize, Letters)>, sourc
     let repeats = log::repeated_batches(cx, source).await?;
     letters.retain(|(position, _)| source.batches[*position].is_ok() && !repeats[*position]);
     let Some((_, first)) = letters.first() else { return Ok(()) };
-    let destination = destination(cx, &first.topic, first.partition).await;
+    let destination = destination(cx, &first.topic, first.partition, source.flush).await;
 
     let (mut positions, mut candidates, mut identity) = (Vec::new(), Vec::new(), Sha256::new());
     for (position, letters) in &letters {
@@ -123,7 +123,7 @@ async fn write_share(cx: &Context<'_>, mut letters: Vec<(usize, Letters)>, sourc
     Ok(())
 }
 
-async fn destination(cx: &Context<'_>, topic: &str, partition: i32) -> Result<Partition> {
+async fn destination(cx: &Context<'_>, topic: &str, partition: i32, flush: TimedId) -> Result<Partition> {
     let name = dead_letters::topic_for(topic);
     let refusal = |cause: &str| {
         Error::kafka(
@@ -131,7 +131,7 @@ async fn destination(cx: &Context<'_>, topic: &str, partition: i32) -> Result<Pa
             format!("A record does not fit its schema, and can't go to {name}. {cause}"),
         )
     };
-    match dead_letters::destination(cx, &name, partition).await {
+    match dead_letters::destination(cx, &name, partition, flush).await {
         Err(Error::Kafka(_, cause)) => Err(refusal(&cause)),
         found => found,
     }

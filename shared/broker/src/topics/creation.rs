@@ -22,6 +22,7 @@ pub async fn create(cx: &Context<'_>, name: &str, partitions: i32, config: &Topi
         cx.pace(attempt).await?;
         attempt += 1;
         let (holder, read) = holder_of(cx, name).await?.map(|Loaded { value, version }| (value, version)).unzip();
+        let fence_ms = holder.as_ref().map_or(0, |holder| holder.fence_ms);
         match holder.filter(|holder| !holder.is_gone) {
             Some(holder) if !holder.deleting => return holder.into_topic().map(Creation::Exists),
             Some(half_deleted) => {
@@ -31,8 +32,7 @@ pub async fn create(cx: &Context<'_>, name: &str, partitions: i32, config: &Topi
             None => {}
         }
         quotas::reserve_partitions(cx, name, 0, partitions, false).await?;
-        let topic =
-            Topic { name: name.to_owned(), id: fresh_id(cx), partitions, config: config.clone(), schemas_stamp: 0 };
+        let topic = Topic { fence_ms, ..Topic::new(name, fresh_id(cx), partitions, config.clone()) };
         super::sql::list(cx, topic.id, config).await?;
         if claim(cx, &topic, read).await? {
             return Ok(Creation::Created(topic));

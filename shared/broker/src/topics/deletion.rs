@@ -18,6 +18,8 @@ use crate::upkeep::due::{self, JobKind};
 const RESCUE_DELAY_MS: i64 = 60_000;
 /// Progress is stored this often, so that a topic too large for one call's deadline still goes in the end.
 const SEALS_PER_STEP: i32 = 1000;
+/// So that one front with a wild clock can't close the name's next topic to all the others.
+const FENCE_LEAD_MS_MAX: i64 = 60_000;
 
 pub async fn delete(cx: &Context<'_>, name: &str, id: Uuid) -> Result<()> {
     due::schedule(cx, JobKind::PurgeTopic, &id.to_string(), cx.now_ms() + RESCUE_DELAY_MS).await?;
@@ -46,7 +48,9 @@ pub async fn finish_deletion(cx: &Context<'_>, id: Uuid) -> Result<()> {
         let step = item.sealed_below..item.partitions.min(item.sealed_below.saturating_add(SEALS_PER_STEP));
         item.sealed_below = step.end;
         let seals = step.map(|index| log::seal(cx, Partition { topic_id: id, index })).collect();
-        concurrently(seals).await.into_iter().collect::<Result<()>>()?;
+        for newest_flush_ms in concurrently(seals).await {
+            item.fence_ms = item.fence_ms.max(newest_flush_ms?.min(cx.now_ms() + FENCE_LEAD_MS_MAX));
+        }
         if item.sealed_below < item.partitions {
             // A conflict is another finisher's progress.
             cx.storage().try_save(&key, &item, Some(loaded.version)).await?;

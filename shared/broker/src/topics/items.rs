@@ -36,6 +36,9 @@ pub struct NameItem {
     /// the topic would succeed in its absence.
     #[prost(bool, tag = "8")]
     pub is_gone: bool,
+    /// See [`Topic::fence_ms`]. A deletion raises it, for the next topic of this name.
+    #[prost(int64, tag = "9")]
+    pub fence_ms: i64,
 }
 
 impl From<&Topic> for NameItem {
@@ -46,6 +49,7 @@ impl From<&Topic> for NameItem {
             partitions: topic.partitions,
             configs: topic.config.overrides.clone(),
             schemas_stamp: topic.schemas_stamp,
+            fence_ms: topic.fence_ms,
             ..Self::default()
         }
     }
@@ -76,7 +80,8 @@ impl NameItem {
         let config = TopicConfig::read(self.configs).map_err(|cause| {
             Error::Unreadable(format!("topic {:?} has a setting that this release can't read: {cause}", self.name))
         })?;
-        Ok(Topic { name: self.name, id, partitions: self.partitions, config, schemas_stamp: self.schemas_stamp })
+        let Self { name, partitions, schemas_stamp, fence_ms, .. } = self;
+        Ok(Topic { name, id, partitions, config, schemas_stamp, fence_ms })
     }
 }
 

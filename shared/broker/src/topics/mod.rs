@@ -16,6 +16,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 use uuid::Uuid;
+use wadi_envelope::TimedId;
 
 pub use changes::{change, restamp, unknown};
 pub use config::TopicConfig;
@@ -36,9 +37,20 @@ pub struct Topic {
     pub config: TopicConfig,
     /// Changes when one of its subjects in the schema registry does.
     pub schemas_stamp: u64,
+    /// The time of the newest flush in any earlier topic of this name.
+    pub fence_ms: i64,
 }
 
 impl Topic {
+    pub fn new(name: &str, id: Uuid, partitions: i32, config: TopicConfig) -> Self {
+        Self { name: name.to_owned(), id, partitions, config, schemas_stamp: 0, fence_ms: 0 }
+    }
+
+    /// If so, this may be a late copy, which must not store its records again here.
+    pub fn predecessor_may_have(&self, flush: TimedId) -> bool {
+        flush.time_ms <= self.fence_ms
+    }
+
     pub fn has_partition(&self, index: i32) -> bool {
         (0..self.partitions).contains(&index)
     }

@@ -23,7 +23,7 @@ pub async fn write(cx: &Context<'_>, trigger: &Trigger, flush: TimedId, letters:
         // Two triggers that were created at once may each have passed this check.
         trigger.check_no_loop(&definition::all(cx).await?)?;
         quotas::check_stored_bytes(cx).await??;
-        let partition = dead_letters::destination(cx, name, letters.partition).await?;
+        let partition = dead_letters::destination(cx, name, letters.partition, flush).await?;
         let mut bundle = Bundle::default();
         for record in letters.records {
             let headers = [

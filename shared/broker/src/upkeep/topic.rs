@@ -92,7 +92,8 @@ async fn erase(shift: &Shift<'_>, mut loaded: LoadedHead) -> Result<bool> {
     if !loaded.head.sealed {
         return Err(Error::Unreadable(format!("{partition} is of a deleted topic, and is not sealed")));
     }
-    let bare = Head { sealed: true, ..Head::default() };
+    // A deletion that was cut short has yet to read that time.
+    let bare = Head { sealed: true, fence_ms: loaded.head.newest_flush_ms(), ..Head::default() };
     ledger::amend(shift.cx, &mut loaded, |head| *head != bare, |head| *head = bare.clone()).await?;
     let dirty = ItemKey::new(DIRTY_PARTITION, partition.to_string());
     if let Some(item) = shift.cx.storage().get::<Dirty>(&dirty).await? {

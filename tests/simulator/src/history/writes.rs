@@ -148,6 +148,8 @@ impl History {
         let is_new = places.iter().all(|(other, _)| other.topic_id != log.topic_id);
         ensure!(is_new, "duplicated-write", "record {id} is at {places:?}, and again at {offset}");
         ensure!(*attempts > 0, "refused-write", "record {id} was refused, and has landed in {log} at {offset}");
+        // Only the client's own retry may take a record into the next topic of the same name.
+        ensure!(*attempts > places.len(), "duplicated-write", "record {id} is at {places:?}, and again in {log}");
         let is_in_place = draft.partition.is_none_or(|partition| partition == log.partition)
             && self.topics.get(&log.topic_id).is_some_and(|known| known.topic == draft.topic);
         ensure!(is_in_place, "garbled-record", "record {id} was not sent to {log}");

@@ -186,6 +186,7 @@ async fn added_partitions_and_a_topic_created_again_go_on_in_the_same_table() {
     rig.produce(1, "deleted").await;
     topics::delete(&cx, TOPIC, rig.topic.id).await.unwrap();
     topics::testing::create(&rig.node, TOPIC, 2, &[COPY]).await;
+    rig.cluster.advance(1);
     rig.produce(1, "b").await;
     rig.catch_up().await;
 

@@ -168,11 +168,12 @@ async fn race_23_a_change_that_failed_half_way_holds_once_it_is_repeated_or_a_mi
 
 #[tokio::test]
 async fn race_08_a_vouched_writer_follows_its_topic_through_deletion_and_creation() {
-    let (_, writer, admin) = a_vouched_writer().await;
+    let (cluster, writer, admin) = a_vouched_writer().await;
     let old = topics::list(&admin.context()).await.unwrap().remove(0);
 
     topics::delete(&admin.context(), TOPIC, old.id).await.unwrap();
     create(&admin, TOPIC, 1, &[]).await;
+    cluster.advance(1);
 
     assert_eq!(produce_patiently(&writer, "new").await, Ok(0));
     assert_eq!(admin.values(TOPIC).await, ["new"]);

@@ -62,6 +62,21 @@ async fn whichever_write_fails_a_flush_that_is_sent_again_stores_each_record_onc
 }
 
 #[tokio::test]
+async fn race_09_a_late_copy_of_a_flush_puts_no_letter_in_the_next_dead_letter_topic() {
+    let (cluster, node) = start(&DLQ).await;
+    let flush = node.new_flush(vec![share(TOPIC, 0, [framed(1, &["1", "old"], &BatchOptions::default())])]);
+    node.flush(&flush).await;
+    let old = topics::find_one(&node.context(), topics::TopicRef::Name("t.dlq")).await.unwrap().unwrap();
+    topics::delete(&node.context(), &old.name, old.id).await.unwrap();
+    cluster.advance(1);
+
+    node.flush(&flush).await;
+    node.produce(TOPIC, framed(1, &["new"], &BatchOptions::default())).await.unwrap();
+
+    assert_eq!([stored(&node, TOPIC).await, stored(&node, "t.dlq").await], [["0:1"], ["0:new"]]);
+}
+
+#[tokio::test]
 async fn a_letter_that_could_not_be_kept_refuses_its_batch() {
     let (_, node) = start(&DLQ).await;
     topics::testing::create(&node, "t.dlq", 1, &[("cleanup.policy", "compact")]).await;

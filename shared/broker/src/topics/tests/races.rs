@@ -1,8 +1,9 @@
 use futures::join;
+use wadi_envelope::PartitionState;
 use wadi_store::testing::{Fault, Kind, Operation};
 
 use super::*;
-use crate::log::testing::batch;
+use crate::log::testing::{batch, share};
 use crate::log::{self, Partition};
 use crate::testing::Cluster;
 use crate::topics::{self, testing};
@@ -200,6 +201,46 @@ async fn race_09_a_late_copy_of_the_write_that_created_a_topic_does_not_bring_it
 
     assert_eq!((find(&admin, "t").await, delete(&admin, "t").await), (None, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION));
     assert_eq!(create(&admin, "t", 1).await, ErrorCode::NONE);
+}
+
+#[tokio::test]
+async fn race_09_a_late_copy_of_a_flush_does_not_reach_the_next_topic_of_its_name() {
+    // The entry is in the head or in a page, and an empty topic may come between.
+    for (later_flushes, deletions) in [(0, 1), (100, 1), (0, 2)] {
+        let cluster = Cluster::new();
+        let node = cluster.node().await;
+        testing::create(&node, "t", 2, &[]).await;
+        let mut flush = node.new_flush(vec![share("t", 0, [batch(&["old"])])]);
+        flush.id.time_ms += 5;
+        node.flush(&flush).await;
+        for _ in 0..later_flushes {
+            node.produce("t", batch(&["from a front whose clock is behind"])).await.unwrap();
+        }
+        for _ in 0..deletions {
+            assert_eq!((delete(&node, "t").await, create(&node, "t", 2).await), (ErrorCode::NONE, ErrorCode::NONE));
+        }
+        cluster.advance(6);
+
+        assert_eq!(cluster.node().await.flush(&flush).await[0].state(), PartitionState::Fenced);
+
+        node.produce("t", batch(&["new"])).await.unwrap();
+        assert_eq!(node.values("t").await, ["new"]);
+    }
+}
+
+#[tokio::test]
+async fn a_flush_from_a_wild_clock_closes_the_next_topic_of_its_name_for_only_a_minute() {
+    let cluster = Cluster::new();
+    let node = cluster.node().await;
+    testing::create(&node, "t", 1, &[]).await;
+    let mut flush = node.new_flush(vec![share("t", 0, [batch(&["old"])])]);
+    flush.id.time_ms += 365 * 86_400_000;
+    assert_eq!(node.flush(&flush).await[0].state(), PartitionState::Settled);
+    assert_eq!((delete(&node, "t").await, create(&node, "t", 1).await), (ErrorCode::NONE, ErrorCode::NONE));
+
+    cluster.advance(60_001);
+
+    assert_eq!(node.produce("t", batch(&["new"])).await, Ok(0));
 }
 
 #[tokio::test]

@@ -200,15 +200,18 @@ async fn a_deleted_topic_leaves_only_bare_sealed_heads() {
         }
     }
     let cx = world.node.context();
+    let newest_flush_ms = log::head(&cx, world.partition).await.unwrap().head.newest_flush_ms();
 
     topics::delete(&cx, TOPIC, world.partition.topic_id).await.unwrap();
     world.settle().await;
 
+    assert!(log::seal(&cx, world.partition).await.unwrap() >= newest_flush_ms);
     let is_erased = async || {
         assert_eq!(world.blobs("").await, []);
         assert_eq!(world.items(log::DIRTY_PARTITION).await, [""; 0]);
         for partition in (0..9).map(|index| Partition { index, ..world.partition }) {
-            assert_eq!(log::head(&cx, partition).await.unwrap().head, Head { sealed: true, ..Head::default() });
+            let head = log::head(&cx, partition).await.unwrap().head;
+            assert_eq!(head, Head { sealed: true, fence_ms: head.fence_ms, ..Head::default() });
             for kind in ["spilled", "archive", "producers"] {
                 assert_eq!(world.items(&format!("{kind}/{partition}")).await, [""; 0]);
             }
